@@ -1,0 +1,58 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	toxiproxy "github.com/Shopify/toxiproxy/v2"
+	"github.com/rs/zerolog"
+)
+
+// Proxy is a TCP proxy that can lose or delay a server's replies.
+type Proxy struct {
+	Addr  string
+	t     T
+	proxy *toxiproxy.Proxy
+}
+
+// StartProxy starts a proxy to upstream.
+func StartProxy(t T, upstream string) *Proxy {
+	t.Helper()
+	p := &Proxy{Addr: Addr(t), t: t}
+	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+	p.proxy = toxiproxy.NewProxy(server, upstream, p.Addr, upstream)
+	Must(t, p.proxy.Start())
+	t.Cleanup(p.proxy.Stop)
+	return p
+}
+
+// DropReplies lets requests through and discards the replies, until Heal.
+func (p *Proxy) DropReplies() { p.add("timeout", `"timeout":0`) }
+
+// DelayReplies holds each reply back, until Heal.
+func (p *Proxy) DelayReplies(d time.Duration) {
+	p.add("latency", fmt.Sprintf(`"latency":%d`, d.Milliseconds()))
+}
+
+func (p *Proxy) add(kind, attributes string) {
+	p.t.Helper()
+	_, err := p.proxy.Toxics.AddToxicJson(strings.NewReader(
+		fmt.Sprintf(`{"type":%q,"stream":"downstream","attributes":{%s}}`, kind, attributes)))
+	Must(p.t, err)
+}
+
+// Heal ends the fault. Connections that lost replies are closed.
+func (p *Proxy) Heal() { p.proxy.Toxics.ResetToxics(context.Background()) }
+
+// Stop closes all connections and accepts no more.
+func (p *Proxy) Stop() { p.proxy.Stop() }
+
+// Cut closes all connections, with whatever was on its way, and ends any fault.
+func (p *Proxy) Cut() {
+	p.t.Helper()
+	p.Stop()
+	p.Heal()
+	Must(p.t, p.proxy.Start())
+}

@@ -1,0 +1,188 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Password protects every Redis server. Tests look for it where it must not be.
+const Password = "s3cret-hunter2"
+
+// Redis is one Redis server or sentinel.
+type Redis struct {
+	*Process
+	Client *redis.Client
+}
+
+// StartRedis starts a server with extra lines of configuration.
+func StartRedis(t T, config ...string) *Redis {
+	t.Helper()
+	base := []string{`save ""`, "requirepass " + Password, "masterauth " + Password, "repl-diskless-sync-delay 0"}
+	return startRedis(t, append(base, config...), Password)
+}
+
+func startRedis(t T, config []string, password string, flags ...string) *Redis {
+	t.Helper()
+	r := &Redis{Process: NewProcess(t)}
+	r.Client = redis.NewClient(&redis.Options{Addr: r.Addr, Password: password, DialerRetries: 1})
+	t.Cleanup(func() { _ = r.Client.Close() })
+	r.ready = func() error {
+		if err := r.accepts(); err != nil {
+			return err
+		}
+		return r.Client.Ping(context.Background()).Err()
+	}
+	config = append([]string{"bind 127.0.0.1", "port " + Port(r.Addr), "dir " + r.Dir}, config...)
+	file := WriteFile(t, r.Dir, "redis.conf", strings.Join(config, "\n")+"\n")
+	r.Run(append([]string{Find(t, "redis-server"), file}, flags...)...)
+	return r
+}
+
+// RedisURL returns the URL of a server at addr, which may be a proxy's.
+func RedisURL(addr string) string { return "redis://:" + Password + "@" + addr }
+
+// URL returns the server's URL.
+func (r *Redis) URL() string { return RedisURL(r.Addr) }
+
+// Do runs a command that must succeed.
+func (r *Redis) Do(args ...any) any {
+	r.t.Helper()
+	reply, err := r.Client.Do(context.Background(), args...).Result()
+	Must(r.t, err)
+	return reply
+}
+
+// Keys returns the keys that match a pattern.
+func (r *Redis) Keys(pattern string) []string {
+	r.t.Helper()
+	keys, err := r.Client.Keys(context.Background(), pattern).Result()
+	Must(r.t, err)
+	return keys
+}
+
+// Says reports whether the server answers a command with a reply that has text.
+func (r *Redis) Says(text string, args ...any) bool {
+	reply, err := r.Client.Do(context.Background(), args...).Result()
+	return err == nil && strings.Contains(fmt.Sprint(reply), text)
+}
+
+// IsPrimary reports whether the server is up and a primary.
+func (r *Redis) IsPrimary() bool { return r.cmd != nil && r.Says("role:master", "info", "replication") }
+
+// Group is a replicated Redis deployment.
+type Group struct {
+	URL       string
+	Servers   []*Redis
+	Sentinels []*Redis
+}
+
+// Primaries returns the servers that are primaries now.
+func (g *Group) Primaries() (primaries []*Redis) {
+	for _, r := range g.Servers {
+		if r.IsPrimary() {
+			primaries = append(primaries, r)
+		}
+	}
+	return primaries
+}
+
+// AwaitReplicas returns when there are that many primaries, every other server
+// follows one, and a Cluster agrees that it is whole.
+func (g *Group) AwaitReplicas(t T, primaries int) {
+	t.Helper()
+	Await(t, "replication", func() error {
+		if n := len(g.Primaries()); n != primaries {
+			return fmt.Errorf("%d primaries", n)
+		}
+		for _, r := range g.Servers {
+			info := []any{"info", "replication"}
+			if !r.Says("state=online", info...) && !r.Says("master_link_status:up", info...) {
+				return fmt.Errorf("%s is not linked", r.Addr)
+			}
+			if r.Says("cluster_state:fail", "cluster", "info") {
+				return fmt.Errorf("%s sees a failed cluster", r.Addr)
+			}
+		}
+		return nil
+	})
+}
+
+// StartSentinel starts a primary, a replica and three sentinels.
+func StartSentinel(t T, config ...string) *Group {
+	t.Helper()
+	primary := StartRedis(t, config...)
+	at := "127.0.0.1 " + Port(primary.Addr)
+	g := &Group{Servers: []*Redis{primary, StartRedis(t, append(config, "replicaof "+at)...)}}
+	g.AwaitReplicas(t, 1)
+	for range 3 {
+		g.Sentinels = append(g.Sentinels, startRedis(t, []string{
+			"sentinel monitor shop " + at + " 2", "sentinel auth-pass shop " + Password,
+			"sentinel down-after-milliseconds shop 1000", "sentinel failover-timeout shop 2000",
+		}, "", "--sentinel"))
+	}
+	for _, s := range g.Sentinels {
+		Until(t, "the sentinels to meet", func() bool {
+			return s.Says("OK 3", "sentinel", "ckquorum", "shop") && s.Says("slaves=1", "info", "sentinel")
+		})
+	}
+	g.URL = fmt.Sprintf("redis://%s?master_name=shop&addr=%s&addr=%s&password=%s",
+		g.Sentinels[0].Addr, g.Sentinels[1].Addr, g.Sentinels[2].Addr, Password)
+	return g
+}
+
+// StartCluster starts three primaries, which come first, each with a replica.
+func StartCluster(t T, config ...string) *Group {
+	t.Helper()
+	const primaries, slots = 3, 16384
+	g := &Group{}
+	for i := range 2 * primaries {
+		bus := Port(Addr(t))
+		r := StartRedis(t, append(config, "cluster-enabled yes", "cluster-port "+bus,
+			"cluster-node-timeout 1000", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no")...)
+		if i < primaries {
+			r.Do("cluster", "addslotsrange", i*slots/primaries, (i+1)*slots/primaries-1)
+		}
+		r.Do("cluster", "set-config-epoch", i+1)
+		for _, earlier := range g.Servers {
+			earlier.Do("cluster", "meet", "127.0.0.1", Port(r.Addr), bus)
+		}
+		g.Servers = append(g.Servers, r)
+	}
+	for i, replica := range g.Servers[primaries:] {
+		id := g.Servers[i].Do("cluster", "myid")
+		Until(t, "a replica to join", func() bool { return replica.Says("OK", "cluster", "replicate", id) })
+	}
+	g.AwaitReplicas(t, primaries)
+	g.URL = g.Servers[0].URL() + "?addr=" + g.Servers[1].Addr + "&addr=" + g.Servers[2].Addr
+	return g
+}
+
+// MoveSlot moves a key's slot to another primary, as resharding does. It calls
+// midway when the slot's keys have moved and the old primary answers ASK.
+func (g *Group) MoveSlot(t T, key string, midway func()) {
+	t.Helper()
+	primaries := g.Primaries()
+	slot := primaries[0].Do("cluster", "keyslot", key)
+	for i, from := range primaries {
+		if from.Client.Exists(context.Background(), key).Err() != nil {
+			continue
+		}
+		to := primaries[(i+1)%len(primaries)]
+		target := to.Do("cluster", "myid")
+		to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
+		from.Do("cluster", "setslot", slot, "migrating", target)
+		host, port, _ := net.SplitHostPort(to.Addr)
+		for _, k := range from.Do("cluster", "getkeysinslot", slot, 100_000).([]any) {
+			from.Do("migrate", host, port, k, 0, 5000, "auth", Password)
+		}
+		midway()
+		to.Do("cluster", "setslot", slot, "node", target)
+		from.Do("cluster", "setslot", slot, "node", target)
+		return
+	}
+	t.Fatalf("no primary serves %s", key)
+}

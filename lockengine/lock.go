@@ -1,0 +1,155 @@
+package lockengine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// LockOptions say how to take and hold locks. The zero value tries once.
+type LockOptions struct {
+	Terms
+
+	// Queue, if not zero, is how many callers may wait for one key on this engine.
+	Queue int
+
+	// Label describes the holder in Engine.Locks.
+	Label string
+}
+
+// Lease is a set of held locks. They are renewed until it is released.
+type Lease struct {
+	engine  *Engine
+	options LockOptions
+	holds   []hold
+	first   [1]hold // backs holds in the usual case of one key
+
+	mu       sync.Mutex
+	done     chan struct{} // made on demand
+	isLost   bool
+	isLapsed bool
+}
+
+// Acquire takes all the keys or none. It returns ErrBusy if one stays held for
+// all of Wait, the context's error if that ends first, and otherwise the
+// store's. Keys are taken in sorted order, so two calls cannot deadlock.
+//
+// The context only ends the wait. It has no effect on a lease once granted.
+func (e *Engine) Acquire(ctx context.Context, options LockOptions, keys ...string) (*Lease, error) {
+	if len(keys) == 0 {
+		return nil, errors.New("no key to lock")
+	}
+	l := &Lease{engine: e, options: options}
+	l.holds = l.first[:]
+	if len(keys) > 1 {
+		keys = slices.Compact(slices.Sorted(slices.Values(keys)))
+		l.holds = make([]hold, len(keys))
+	}
+	var deadline time.Time
+	if options.Wait > 0 {
+		deadline = time.Now().Add(options.Wait)
+	}
+	for i, key := range keys {
+		l.holds[i].lease = l
+		s, err := e.takeTurn(ctx, key, &l.options, deadline)
+		if err == nil {
+			err = e.contend(ctx, s, &l.holds[i], deadline)
+		}
+		if err != nil {
+			l.undo(i, err)
+			return nil, err
+		}
+	}
+	// An early key may have been lost during the wait for a later one.
+	if err := l.orLost(ctx.Err()); err != nil {
+		l.undo(len(keys), err)
+		return nil, err
+	}
+	return l, nil
+}
+
+// undo releases the first n keys. After a store failure it does not wait for
+// that, which would double the time-out.
+func (l *Lease) undo(n int, cause error) {
+	holds := l.holds[:n]
+	if errors.Is(cause, ErrBusy) || errors.Is(cause, context.Canceled) {
+		_ = each(holds, (*hold).release) // failures are retried in the background
+		return
+	}
+	for i := range holds {
+		if h := &holds[i]; h.watchdog.stop() {
+			l.engine.releaseLater(h.slot.key, h.token)
+			l.engine.passTurn(h.slot, nil)
+		}
+	}
+}
+
+// Done returns a channel that is closed if the lease is lost: it was revoked,
+// the store dropped it, it could not be renewed in time, or MaxHold passed.
+// Releasing does not close it.
+func (l *Lease) Done() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.done == nil {
+		l.done = make(chan struct{})
+		if l.isLost || l.isLapsed {
+			close(l.done)
+		}
+	}
+	return l.done
+}
+
+// Release frees the locks. It returns ErrLost if the lease had been lost. If
+// the store fails, the release is also retried in the background. Only the
+// first call of Release or ReleaseAfter has an effect.
+func (l *Lease) Release() error {
+	return l.orLost(each(l.holds, (*hold).release))
+}
+
+// ReleaseAfter returns at once and frees the locks after d. Stores that expire
+// keys keep them for that long even if this process ends.
+func (l *Lease) ReleaseAfter(d time.Duration) error {
+	if d <= 0 {
+		return l.Release()
+	}
+	return l.orLost(each(l.holds, func(h *hold) error { return h.releaseAfter(d) }))
+}
+
+func (l *Lease) orLost(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isLost || l.isLapsed {
+		return ErrLost
+	}
+	return err
+}
+
+// signal sets flag and tells the holder, once.
+func (l *Lease) signal(flag *bool, reason error) {
+	l.mu.Lock()
+	if l.done != nil && !l.isLost && !l.isLapsed {
+		close(l.done)
+	}
+	first := !*flag
+	*flag = true
+	l.mu.Unlock()
+	if first && l.options.OnLost != nil {
+		l.options.OnLost(reason)
+	}
+}
+
+// each runs f on all holds at once, so that they share round trips.
+func each(holds []hold, f func(*hold) error) error {
+	if len(holds) == 1 {
+		return f(&holds[0])
+	}
+	errs := make([]error, len(holds))
+	var wg sync.WaitGroup
+	for i := range holds {
+		wg.Go(func() { errs[i] = f(&holds[i]) })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,109 @@
+package lockengine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// DefaultTimeout is how long a network store waits for its server by default.
+const DefaultTimeout = time.Second
+
+// Store supplies the atomic operations on locks. A value of it is one gateway's
+// connection, and serves one Engine.
+//
+// Every operation gives up by itself within the store's time-out. None takes
+// the caller's context, because abandoning one half-way would leave its effect
+// unknown. Every operation can be repeated with the same token.
+type Store interface {
+	// Acquire takes key for token. It returns how long the lock is certain to
+	// last, counted from before the call, or zero if someone else has the key.
+	//
+	// waiters is the number of callers that wait for the key on this gateway.
+	// If it is not zero, a refused gateway keeps a place in line until it
+	// acquires or releases the key, and is woken when its turn comes.
+	Acquire(key, token string, ttl time.Duration, waiters int) (valid time.Duration, err error)
+
+	// Renew makes token's lock last for ttl. It returns zero if the lock is gone.
+	Renew(key, token string, ttl time.Duration) (valid time.Duration, err error)
+
+	// Release frees the key if token holds it, and gives up this gateway's
+	// place in line.
+	Release(key, token string) (held bool, err error)
+
+	// Revoke frees the key whoever holds it, and returns their token, if any.
+	Revoke(key string) (token string, err error)
+
+	// List returns the held keys that start with prefix, and their number. It
+	// may stop describing them after limit.
+	List(ctx context.Context, prefix string, limit int) (held []Held, total int, err error)
+
+	// Listen sets who is told of changes. It is called before any operation.
+	Listen(Listener)
+
+	// Health returns the state that the store last saw, without waiting.
+	Health() Health
+
+	// Close ends the connection.
+	Close() error
+}
+
+// OutcomeStore is a Store that can also remember outcomes. Entries and locks
+// have separate key spaces.
+type OutcomeStore interface {
+	Store
+
+	// Swap writes next if the key's token is old or already next.Token. An
+	// empty old stands for no entry, and a zero next deletes. If Swap does not
+	// write, it returns the current entry. What it wrote is as durable as the
+	// store can make it when Swap returns.
+	Swap(key, old string, next Entry) (current Entry, swapped bool, err error)
+
+	// Get returns the key's entry, or a zero one. With watch, this gateway is
+	// woken when the entry's token changes.
+	Get(key string, watch bool) (Entry, error)
+
+	// Mark sets the key's token whatever it was, and never shortens the entry's
+	// life. With a zero ttl it therefore only changes an entry that exists.
+	Mark(key, token string, ttl time.Duration) error
+}
+
+// Entry is a value in an OutcomeStore. Its token changes whenever its data does.
+type Entry struct {
+	Token string
+	Data  []byte
+	TTL   time.Duration // the life left, by the store's clock
+}
+
+// Held is a lock as its store sees it.
+type Held struct {
+	Key     string
+	Token   string
+	Waiters int // as last reported by the gateways in line
+}
+
+// Listener hears of changes in a store. They are hints: any may be lost.
+type Listener interface {
+	// Wake says that the lock or the entry of this key is worth another look.
+	Wake(key string)
+	// Revoked says that Store.Revoke took the key from token.
+	Revoked(key, token string)
+}
+
+// Health is the state of a store.
+type Health struct {
+	Err     error  // why the store cannot be used, or nil
+	Warning string // a setting or an event that endangers what is stored
+	Used    int64  // bytes
+	Limit   int64  // bytes; zero if there is none or it is not known
+}
+
+// ErrNotApplied marks a store's error as one after which nothing can have
+// changed, so that the engine need not clean up.
+var ErrNotApplied = errors.New("nothing was written")
+
+// NotApplied marks err with ErrNotApplied.
+func NotApplied(err error) error {
+	return fmt.Errorf("%w (%w)", err, ErrNotApplied)
+}
