@@ -1,0 +1,212 @@
+// Package redisnode talks to one Redis primary, for redisstore and redlock.
+//
+// Operations that are waiting when the connection comes free go out together,
+// in order, as one script call. One that finds the connection free is sent at
+// once, on its caller's goroutine.
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/idemlock/idemlock/lockengine"
+)
+
+// maxBatch keeps one script call short for Redis's other clients.
+const maxBatch = 256
+
+// AutoReplicas, as Config.MinReplicas, waits for one replica if there are any.
+const AutoReplicas = -1
+
+// Config holds a node's settings.
+type Config struct {
+	Channel     string // where this gateway is woken
+	Timeout     time.Duration
+	MinReplicas int
+	Cluster     bool // a script call may touch only one slot
+}
+
+// Node is a connection to one primary.
+type Node struct {
+	Client *redis.Client
+	config Config
+	info   atomic.Pointer[info]
+	kick   chan struct{}
+	closed chan struct{}
+
+	mu      sync.Mutex
+	queue   []*Op
+	spare   []*Op
+	sending bool // some goroutine is the sender
+	stopped bool
+
+	// The rest belongs to the sender.
+	ready bool // the last batch was answered
+	args  []any
+}
+
+// New returns a node that owns client. The client's options come from Tune.
+func New(client *redis.Client, config Config) *Node {
+	n := &Node{Client: client, config: config, kick: make(chan struct{}, 1), closed: make(chan struct{})}
+	n.info.Store(&info{})
+	go n.drain()
+	return n
+}
+
+// Close fails the operations under way.
+func (n *Node) Close() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stopped {
+		return nil
+	}
+	n.stopped = true
+	close(n.closed)
+	return n.Client.Close()
+}
+
+// Do runs op, and returns by the deadline.
+func (n *Node) Do(op *Op, deadline time.Time) {
+	if n.enqueue(op, deadline, op.own) && n.sendBatch() {
+		n.handOver()
+	}
+	<-op.own
+}
+
+// Go queues op, and sends it to done when it has finished. There must be room.
+func (n *Node) Go(op *Op, deadline time.Time, done chan<- *Op) {
+	if n.enqueue(op, deadline, done) {
+		n.handOver()
+	}
+}
+
+// enqueue reports whether the caller has become the sender.
+func (n *Node) enqueue(op *Op, deadline time.Time, done chan<- *Op) bool {
+	op.deadline, op.done, op.Reply, op.Err = deadline, done, nil, nil
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.queue = append(n.queue, op)
+	idle := !n.sending
+	n.sending = true
+	return idle
+}
+
+// handOver makes the node's own goroutine the sender.
+func (n *Node) handOver() {
+	n.mu.Lock()
+	stopped := n.stopped
+	if !stopped {
+		n.kick <- struct{}{} // has room: there is only one sender
+	}
+	n.mu.Unlock()
+	for stopped && n.sendBatch() {
+	}
+}
+
+func (n *Node) drain() {
+	for {
+		select {
+		case <-n.kick:
+		case <-n.closed:
+			if len(n.kick) == 0 {
+				return
+			}
+			<-n.kick
+		}
+		for more := true; more; {
+			runtime.Gosched() // let callers that are ready join this batch
+			more = n.sendBatch()
+		}
+	}
+}
+
+// sendBatch sends what is queued. It reports whether more has come, in which
+// case the caller is still the sender.
+func (n *Node) sendBatch() (more bool) {
+	n.mu.Lock()
+	batch := n.queue
+	if len(batch) > maxBatch {
+		batch, n.queue = batch[:maxBatch:maxBatch], batch[maxBatch:]
+	} else {
+		n.queue, n.spare = n.spare, nil
+	}
+	n.mu.Unlock()
+
+	deadline := batch[0].deadline
+	err := n.send(batch, deadline)
+
+	n.mu.Lock()
+	if err != nil && !time.Now().Before(deadline) {
+		// The server has been silent for a whole time-out. Sending the rest
+		// with what little time each has left could keep it from recovering.
+		fail(n.queue, err)
+		batch, n.queue = append(batch, n.queue...), nil
+	}
+	n.mu.Unlock()
+
+	for _, op := range batch {
+		if op.Err != nil && !op.doubtful {
+			op.Err = lockengine.NotApplied(op.Err)
+		}
+		op.done <- op
+	}
+	clear(batch)
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.spare = batch[:0]
+	n.sending = len(n.queue) > 0
+	return n.sending
+}
+
+func fail(ops []*Op, err error) {
+	for _, op := range ops {
+		op.Err = err
+	}
+}
+
+// send tries a batch up to three times. Every operation can be repeated.
+func (n *Node) send(batch []*Op, deadline time.Time) (err error) {
+	ctx := deadlineContext{context.Background(), deadline}
+	for range 3 {
+		if !n.ready {
+			// Asking first tells a server that is down, where nothing needs
+			// undoing, from one that may have applied the batch.
+			err = n.prepare(deadline)
+		}
+		if n.ready {
+			err = n.exchange(ctx, batch)
+			n.ready = err == nil
+		}
+		if err == nil || errors.Is(err, redis.ErrClosed) || !time.Now().Before(deadline) {
+			break
+		}
+	}
+	if err != nil {
+		fail(batch, err)
+	}
+	return err
+}
+
+func (n *Node) prepare(deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	err := n.Check(ctx)
+	n.ready = err == nil
+	return err
+}
+
+// deadlineContext gives go-redis the deadline that it sets on the socket,
+// without the timer of context.WithDeadline.
+type deadlineContext struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c deadlineContext) Deadline() (time.Time, bool) { return c.deadline, true }

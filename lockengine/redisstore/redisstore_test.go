@@ -1,0 +1,204 @@
+//go:build integration
+
+package redisstore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+	"github.com/idemlock/idemlock/lockengine"
+	"github.com/idemlock/idemlock/lockengine/redisstore"
+	"github.com/idemlock/idemlock/lockengine/storetest"
+)
+
+type constructor func(string, redisstore.Options) (*redisstore.Store, error)
+
+var (
+	// roomy keeps a busy machine from being taken for a stalled server.
+	roomy = redisstore.Options{Timeout: 10 * time.Second}
+	try   = lockengine.LockOptions{}
+	hour  = lockengine.Outcome{Data: []byte("done"), Remember: time.Hour}
+)
+
+func conform(t *testing.T, connect constructor, url string) {
+	storetest.Run(t, storetest.Backend{Connect: func(t *testing.T) lockengine.Store {
+		store, err := connect(url, roomy)
+		testbed.Must(t, err)
+		return store
+	}})
+}
+
+func gateway(t *testing.T, connect constructor, url string, options redisstore.Options) *lockengine.Engine {
+	store, err := connect(url, options)
+	testbed.Must(t, err)
+	e := lockengine.New(store, lockengine.Config{})
+	t.Cleanup(func() { testbed.Must(t, e.Close()) })
+	return e
+}
+
+func cycle(e *lockengine.Engine, key string) error {
+	lease, err := e.Acquire(context.Background(), try, key)
+	if err != nil {
+		return err
+	}
+	return lease.Release()
+}
+
+func claim(t *testing.T, e *lockengine.Engine, key string) *lockengine.Claim {
+	t.Helper()
+	c, record, err := e.Begin(t.Context(), lockengine.Operation{Key: key})
+	if c == nil {
+		t.Fatalf("no claim: %v, %v", record, err)
+	}
+	return c
+}
+
+func remembered(e *lockengine.Engine, key string) error {
+	c, record, err := e.Begin(context.Background(), lockengine.Operation{Key: key})
+	if err == nil && (c != nil || string(record.Data) != "done") {
+		return fmt.Errorf("found claim %v and record %v", c != nil, record)
+	}
+	return err
+}
+
+func wantFailure(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || errors.Is(err, lockengine.ErrBusy) || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got %v, want a store failure with %q", err, text)
+	}
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	conform(t, redisstore.New, testbed.StartRedis(t).URL())
+}
+
+func TestLostRepliesLeaveNoOrphanAndNoFalseRefusal(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	proxy := testbed.StartProxy(t, server.Addr)
+	e := gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), redisstore.Options{})
+	testbed.Must(t, cycle(e, "warm"))
+
+	proxy.DropReplies()
+	wantFailure(t, cycle(e, "k"), "timeout")
+	if len(server.Keys("lock:k")) != 1 {
+		t.Fatal("the request did not reach Redis, so the test shows nothing")
+	}
+	proxy.Heal()
+	testbed.Await(t, "recovery", func() error {
+		err := cycle(e, "k")
+		if errors.Is(err, lockengine.ErrBusy) {
+			t.Fatal("refused by its own orphan")
+		}
+		return err
+	})
+
+	testbed.Must(t, claim(t, e, "warm").Forget())
+	proxy.DropReplies()
+	_, _, err := e.Begin(t.Context(), lockengine.Operation{Key: "op", Unknown: time.Hour})
+	wantFailure(t, err, "timeout")
+	proxy.Heal()
+	testbed.Until(t, "the orphan to go", func() bool { return len(server.Keys("*")) == 0 })
+}
+
+func TestConnectionThatDropsBeforeTheReplyIsRetried(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	proxy := testbed.StartProxy(t, server.Addr)
+	e := gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), roomy)
+	testbed.Must(t, cycle(e, "warm"))
+	proxy.DropReplies()
+	result := make(chan error)
+	go func() { result <- cycle(e, "k") }()
+	testbed.Until(t, "the lock", func() bool { return len(server.Keys("lock:k")) == 1 })
+	proxy.Heal()
+	testbed.Must(t, <-result)
+}
+
+func TestScriptFlushAndRestartNeedNoHelp(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	e := gateway(t, redisstore.New, server.URL(), roomy)
+	testbed.Must(t, cycle(e, "k"))
+	server.Do("script", "flush")
+	testbed.Must(t, cycle(e, "k"))
+	server.Kill()
+	wantFailure(t, cycle(e, "k"), "refused")
+	server.Start()
+	testbed.Await(t, "recovery", func() error { return cycle(e, "k") })
+}
+
+func TestOutcomeIsWrittenOnceRedisTakesWritesAgain(t *testing.T) {
+	t.Parallel()
+	for cause, commands := range map[string][2][]any{
+		"OOM":      {{"config", "set", "maxmemory", 1}, {"config", "set", "maxmemory", 0}},
+		"READONLY": {{"replicaof", "127.0.0.1", testbed.Port(testbed.Addr(t))}, {"replicaof", "no", "one"}},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			server := testbed.StartRedis(t)
+			e := gateway(t, redisstore.New, server.URL(), roomy)
+			c := claim(t, e, "op")
+			server.Do(commands[0]...)
+			wantFailure(t, c.Settle(hour), cause)
+			wantFailure(t, cycle(e, "new"), cause)
+			testbed.Until(t, "bad health", func() bool { return e.Health().Err != nil })
+			server.Do(commands[1]...)
+			other := gateway(t, redisstore.New, server.URL(), roomy)
+			testbed.Await(t, "the outcome", func() error { return remembered(other, "op") })
+		})
+	}
+}
+
+func TestEvictionIsDetected(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t, "maxmemory 4mb", "maxmemory-policy allkeys-lru")
+	e := gateway(t, redisstore.New, server.URL(), roomy)
+	testbed.Until(t, "a warning of the policy", func() bool { return strings.Contains(e.Health().Warning, "allkeys-lru") })
+	for i := range 100 {
+		server.Do("set", i, strings.Repeat("x", 100_000))
+	}
+	testbed.Until(t, "a warning of evictions", func() bool { return strings.Contains(e.Health().Warning, "is evicting") })
+}
+
+func TestACLUserWithTheDocumentedRights(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t, "user gateway on >pa:ss ~lock:* ~once:* &idemlock:* "+
+		"+get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
+	conform(t, redisstore.New, "redis://gateway:pa%3Ass@"+server.Addr+"/3")
+	wantFailure(t, cycle(gateway(t, redisstore.New, "redis://gateway:wrong@"+server.Addr, roomy), "k"), "WRONGPASS")
+}
+
+// It counts goroutines, so it does not run in parallel.
+func TestCancelledCyclesLeaveNoKeyAndNoGoroutine(t *testing.T) {
+	server := testbed.StartRedis(t)
+	e := gateway(t, redisstore.New, server.URL(), roomy)
+	testbed.Must(t, cycle(e, "warm"))
+	testbed.Until(t, "the subscription", func() bool { return server.Says("idemlock:", "pubsub", "channels") })
+	before := runtime.NumGoroutine()
+	var wg sync.WaitGroup
+	for worker := range 50 {
+		wg.Go(func() {
+			for i := range 200 {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i*20)*time.Microsecond)
+				// Renewals of so short a lease race with the release.
+				terms := lockengine.Terms{Lease: 3 * time.Millisecond << (i % 2 * 20), Wait: time.Second}
+				lease, err := e.Acquire(ctx, lockengine.LockOptions{Terms: terms}, fmt.Sprint(worker/2))
+				cancel()
+				if err == nil {
+					_ = lease.Release()
+				}
+			}
+		})
+	}
+	wg.Wait()
+	testbed.Until(t, "no keys", func() bool { return len(server.Keys("*")) == 0 })
+	testbed.Until(t, "no goroutines", func() bool { return runtime.NumGoroutine() <= before+2 })
+}

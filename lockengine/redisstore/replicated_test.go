@@ -1,0 +1,94 @@
+//go:build integration
+
+package redisstore_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+	"github.com/idemlock/idemlock/lockengine"
+	"github.com/idemlock/idemlock/lockengine/redisstore"
+)
+
+func TestClaimWaitsForAReplica(t *testing.T) {
+	t.Parallel()
+	primary := testbed.StartRedis(t)
+	replica := testbed.StartRedis(t, "replicaof 127.0.0.1 "+testbed.Port(primary.Addr))
+	(&testbed.Group{Servers: []*testbed.Redis{primary, replica}}).AwaitReplicas(t, 1)
+	with := func(n int) *lockengine.Engine {
+		return gateway(t, redisstore.New, primary.URL(), redisstore.Options{MinReplicas: &n})
+	}
+	e := gateway(t, redisstore.New, primary.URL(), redisstore.Options{})
+	testbed.Await(t, "a replicated lock", func() error { return cycle(e, "k") })
+	wantFailure(t, cycle(with(2), "two"), "of 2 replicas")
+
+	replica.Pause()
+	wantFailure(t, cycle(e, "k"), "0 of 1 replicas")
+	_, _, err := e.Begin(t.Context(), lockengine.Operation{Key: "op"})
+	wantFailure(t, err, "0 of 1 replicas")
+	testbed.Must(t, cycle(with(0), "none"))
+	replica.Resume()
+	testbed.Until(t, "unconfirmed claims to go", func() bool { return len(primary.Keys("*")) == 0 })
+}
+
+// survivesFailover kills a primary under held locks and remembered outcomes.
+func survivesFailover(t *testing.T, connect constructor, g *testbed.Group) {
+	a, b := gateway(t, connect, g.URL, roomy), gateway(t, connect, g.URL, roomy)
+	var keys []string
+	for i := range 20 {
+		keys = append(keys, fmt.Sprint("failover", i))
+		testbed.Must(t, claim(t, a, keys[i]).Settle(hour))
+	}
+	lease, err := a.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: 2 * testbed.Patience}}, keys...)
+	testbed.Must(t, err)
+
+	g.Primaries()[0].Kill()
+	for _, key := range keys {
+		testbed.Await(t, "the outcome", func() error { return remembered(b, key) })
+		testbed.Await(t, "the lock", func() error {
+			err := cycle(b, key)
+			if err == nil {
+				t.Fatalf("the lock on %s was lost", key)
+			} else if errors.Is(err, lockengine.ErrBusy) {
+				return nil
+			}
+			return err
+		})
+	}
+	_ = lease.Release() // retried until it finds the new primary
+	for _, key := range keys {
+		testbed.Await(t, "the release", func() error { return cycle(b, key) })
+	}
+}
+
+func TestSentinel(t *testing.T) {
+	t.Parallel()
+	g := testbed.StartSentinel(t)
+	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewSentinel, g.URL) })
+	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewSentinel, g) })
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	g := testbed.StartCluster(t)
+	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewCluster, g.URL) })
+	t.Run("resharding", func(t *testing.T) {
+		a, b := gateway(t, redisstore.NewCluster, g.URL, roomy), gateway(t, redisstore.NewCluster, g.URL, roomy)
+		lease, err := a.Acquire(t.Context(), try, "{slot}held")
+		testbed.Must(t, err)
+		testbed.Must(t, claim(t, a, "{slot}op").Settle(hour))
+		check := func() {
+			if err := cycle(b, "{slot}held"); !errors.Is(err, lockengine.ErrBusy) {
+				t.Fatalf("a held lock: %v", err)
+			}
+			testbed.Must(t, cycle(b, "{slot}free"))
+			testbed.Must(t, remembered(b, "{slot}op"))
+		}
+		g.MoveSlot(t, "{slot}", check)
+		check()
+		testbed.Must(t, lease.Release())
+	})
+	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewCluster, g) })
+}
