@@ -1,0 +1,133 @@
+//go:build integration
+
+package zkstore_test
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+	"github.com/idemlock/idemlock/lockengine"
+	"github.com/idemlock/idemlock/lockengine/storetest"
+	"github.com/idemlock/idemlock/lockengine/zkstore"
+)
+
+var roomy = zkstore.Options{Timeout: 10 * time.Second, SessionTimeout: 30 * time.Second}
+
+func connect(t *testing.T, addrs []string, options zkstore.Options) lockengine.Store {
+	store, err := zkstore.New(addrs, options)
+	testbed.Must(t, err)
+	return store
+}
+
+func gateway(t *testing.T, addrs []string, options zkstore.Options) *lockengine.Engine {
+	e := lockengine.New(connect(t, addrs, options), lockengine.Config{})
+	t.Cleanup(func() { testbed.Must(t, e.Close()) })
+	return e
+}
+
+func cycle(t *testing.T, e *lockengine.Engine, key string) error {
+	lease, err := e.Acquire(t.Context(), lockengine.LockOptions{}, key)
+	if err != nil {
+		return err
+	}
+	return lease.Release()
+}
+
+func TestEnsemble(t *testing.T) {
+	ensemble := testbed.StartZooKeeper(t, 3)
+	a, b := gateway(t, ensemble.Addrs, roomy), gateway(t, ensemble.Addrs, roomy)
+	testbed.Must(t, cycle(t, a, "creates the root"))
+	nodes := ensemble.Nodes(t)
+	awaitEmpty := func(t *testing.T) {
+		testbed.Until(t, "the node count to return", func() bool { return ensemble.Nodes(t) == nodes })
+	}
+
+	t.Run("conformance", func(t *testing.T) {
+		storetest.Run(t, storetest.Backend{Sessions: true, Connect: func(t *testing.T) lockengine.Store {
+			return connect(t, ensemble.Addrs, roomy)
+		}})
+	})
+
+	t.Run("distinct keys leave no node", func(t *testing.T) {
+		keys := 2000
+		if os.Getenv("IDEMLOCK_LONG") != "" {
+			keys = 100_000
+		}
+		var group errgroup.Group
+		group.SetLimit(64)
+		for i := range keys {
+			group.Go(func() error { return cycle(t, a, fmt.Sprint(i)) })
+		}
+		testbed.Must(t, group.Wait())
+		awaitEmpty(t)
+		t.Logf("%d nodes before and after %d keys", nodes, keys)
+	})
+
+	t.Run("a lost create reply leaves no orphan", func(t *testing.T) {
+		proxy := testbed.StartProxy(t, ensemble.Addrs[0])
+		e := gateway(t, []string{proxy.Addr}, roomy)
+		testbed.Must(t, cycle(t, e, "warm"))
+		// Slow replies leave time to lose the one to the second create.
+		proxy.DelayReplies(time.Second)
+		result := make(chan error)
+		go func() { result <- cycle(t, e, "k") }()
+		testbed.Until(t, "the key's node and the lock's", func() bool { return ensemble.Nodes(t) == nodes+2 })
+		proxy.Cut()
+		testbed.Must(t, <-result)
+		awaitEmpty(t)
+	})
+
+	t.Run("the lease is lost before the session can expire", func(t *testing.T) {
+		proxy := testbed.StartProxy(t, ensemble.Addrs[0])
+		e := gateway(t, []string{proxy.Addr}, zkstore.Options{SessionTimeout: 3 * time.Second})
+		testbed.Await(t, "a session", func() error { return cycle(t, e, "warm") })
+		lease, err := e.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Hour}}, "k")
+		testbed.Must(t, err)
+		proxy.Stop()
+		testbed.Await(t, "the session to expire", func() error { return cycle(t, b, "k") })
+		select {
+		case <-lease.Done():
+		default:
+			t.Fatal("another gateway had the key before its holder knew")
+		}
+	})
+
+	t.Run("a lock survives the leader", func(t *testing.T) {
+		lease, err := a.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Minute}}, "k")
+		testbed.Must(t, err)
+		ensemble.Leader(t).Kill()
+		testbed.Await(t, "a new leader", func() error { return cycle(t, b, "other") })
+		if err := cycle(t, b, "k"); !errors.Is(err, lockengine.ErrBusy) {
+			t.Fatalf("a held key: %v", err)
+		}
+		testbed.Must(t, lease.Release())
+		testbed.Must(t, cycle(t, b, "k"))
+		awaitEmpty(t)
+	})
+}
+
+func TestRootDigestAndTLS(t *testing.T) {
+	cert, secure := testbed.NewCertificate(t), testbed.Addr(t)
+	plain := testbed.StartZooKeeper(t, 1, testbed.ZooKeeperTLS(secure, cert)...).Addrs
+	options := roomy
+	options.Root, options.Username, options.Password = "/apps/shop/locks", "gateway", testbed.Password
+	wrong := options
+	wrong.Password = "guess"
+	options.TLS = &tls.Config{RootCAs: cert.Pool}
+	testbed.Must(t, cycle(t, gateway(t, []string{secure}, options), "k"))
+	if err := cycle(t, gateway(t, plain, wrong), "k"); err == nil || !strings.Contains(err.Error(), "not authenticated") {
+		t.Fatalf("a wrong password: %v", err)
+	}
+	options.TLS, options.Timeout = &tls.Config{}, time.Second
+	if err := cycle(t, gateway(t, []string{secure}, options), "k"); err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Fatalf("an unknown authority: %v", err)
+	}
+}
