@@ -23,8 +23,7 @@ type Operation struct {
 	Sequences []string
 
 	// Follow is how long to keep track of what begins next in Sequences. It must
-	// cover the run and the outcome's Remember, and is zero if the outcome will
-	// not yield.
+	// cover the Remember of the outcomes that yield.
 	Follow time.Duration
 }
 
@@ -77,7 +76,7 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 		return nil
 	}
 	if err == nil {
-		err = e.markSequences(op)
+		err = e.Advance(op)
 	}
 	if err != nil {
 		if swapped || !errors.Is(err, ErrNotApplied) {
@@ -96,7 +95,12 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 
 func sequenceKey(sequence string) string { return "after|" + sequence }
 
-func (e *Engine) markSequences(op *Operation) error {
+// Advance records that an operation has begun without claiming it, so that the
+// others in its sequences yield. Begin does this itself.
+func (e *Engine) Advance(op *Operation) error {
+	if e.outcomes == nil {
+		return ErrNoOutcomes
+	}
 	for _, sequence := range op.Sequences {
 		start := time.Now()
 		if err := e.called(start, e.outcomes.Mark(sequenceKey(sequence), op.Key, op.Follow)); err != nil {
@@ -124,14 +128,18 @@ func (e *Engine) counts(record *Record, arrived time.Time) (bool, error) {
 }
 
 // Amend replaces a settled record's data and how long it is remembered from now.
-// Of all who amend the same record, on any gateway, at most one succeeds.
-func (e *Engine) Amend(record *Record, data []byte, remember time.Duration) (bool, error) {
+// Of all who amend the same record, on any gateway, at most one gets the new
+// record. The others get nil.
+func (e *Engine) Amend(record *Record, data []byte, remember time.Duration) (*Record, error) {
 	if record.State != Settled || !record.amended.CompareAndSwap(false, true) {
-		return false, nil
+		return nil, nil
 	}
-	next := Record{State: Settled, Data: data, Ended: record.Ended, token: entryToken(), sequences: record.sequences}
-	_, swapped, err := e.swap(record.key, record.token, next.encode(remember, max(remember, linger)))
-	return swapped, err
+	next := &Record{State: Settled, Data: data, Ended: record.Ended, until: time.Now().Add(remember),
+		key: record.key, token: entryToken(), sequences: record.sequences}
+	if _, swapped, err := e.swap(record.key, record.token, next.encode(remember, max(remember, linger))); !swapped {
+		return nil, err
+	}
+	return next, nil
 }
 
 func (e *Engine) swap(key, old string, next Entry) (Entry, bool, error) {

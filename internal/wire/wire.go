@@ -73,3 +73,30 @@ func (r *Reader) Texts() []string {
 	}
 	return texts
 }
+
+// AppendFlags appends one integer whose bits are the flags, the first lowest.
+func AppendFlags(b []byte, flags ...bool) []byte {
+	bits := 0
+	for i, flag := range flags {
+		if flag {
+			bits |= 1 << i
+		}
+	}
+	return AppendInt(b, bits)
+}
+
+// Flags reads what AppendFlags wrote.
+func (r *Reader) Flags(flags ...*bool) {
+	bits := r.Int()
+	for i, flag := range flags {
+		*flag = bits&(1<<i) != 0
+	}
+}
+
+// Fill reads exactly len(to) bytes.
+func (r *Reader) Fill(to []byte) {
+	if len(r.Rest) < len(to) {
+		r.Rest, r.Err = nil, ErrDamaged
+	}
+	r.Rest = r.Rest[copy(to, r.Rest):]
+}

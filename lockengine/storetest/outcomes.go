@@ -161,9 +161,9 @@ var outcomeTests = map[string]func(*rig){
 		onA := r.wantRecord(r.a, r.op(), lockengine.Settled, "revised")
 		onB := r.wantRecord(r.b, r.op(), lockengine.Settled, "revised")
 		amend := func(e *lockengine.Engine, record *lockengine.Record, data string) bool {
-			won, err := e.Amend(record, []byte(data), time.Hour)
+			amended, err := e.Amend(record, []byte(data), time.Hour)
 			r.must(err)
-			return won
+			return amended != nil
 		}
 		want(r, "winners", [2]bool{amend(r.b, onB, "b"), amend(r.a, onA, "a")}, [2]bool{true, false})
 		r.wantErr(claim.Settle(outcome("too late")), lockengine.ErrLost)
