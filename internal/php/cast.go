@@ -1,0 +1,80 @@
+package php
+
+import (
+	"errors"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const digits = "0123456789"
+
+// precision is how many digits PHP shows of a float, by default.
+const precision = 14
+
+// numberText is a JSON number as a PHP string. One that PHP would round keeps
+// all its digits instead.
+func numberText(raw string, value float64) string {
+	if !strings.ContainsAny(raw, ".eE") || math.IsInf(value, 0) {
+		return raw
+	}
+	mantissa, power, _ := strings.Cut(strconv.FormatFloat(math.Abs(value), 'e', -1, 64), "e")
+	exponent, _ := strconv.Atoi(power)
+	switch {
+	case len(mantissa) > precision+len("."):
+		return raw
+	case exponent >= -4 && exponent < precision:
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	case len(mantissa) == 1:
+		mantissa += ".0"
+	}
+	if value < 0 {
+		mantissa = "-" + mantissa
+	}
+	return mantissa + "E" + power[:1] + strings.TrimLeft(power[1:], "0")
+}
+
+var numericPrefix = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?`)
+
+// Int is PHP's (int) cast of a string. It refuses a number that is out of range,
+// which PHP caps or wraps depending on where it came from.
+func Int(s string) (string, error) {
+	n, err := strconv.ParseInt(s, 10, 64)
+	if err == nil {
+		return strconv.FormatInt(n, 10), nil
+	}
+	prefix := numericPrefix.FindString(strings.TrimLeft(s, spaces))
+	if n, err = strconv.ParseInt(prefix, 10, 64); err != nil && prefix != "" {
+		f, _ := strconv.ParseFloat(prefix, 64) // infinite if out of range
+		if math.Abs(f) >= math.MaxInt64 {
+			return "", errors.New("it is too large for an integer")
+		}
+		n = int64(f)
+	}
+	return strconv.FormatInt(n, 10), nil
+}
+
+// Lower is PHP's strtolower: it changes only ASCII letters.
+func Lower(s string) string {
+	for i := range len(s) {
+		if lowerByte(s[i]) != s[i] {
+			b := []byte(s)
+			for ; i < len(b); i++ {
+				b[i] = lowerByte(b[i])
+			}
+			return string(b)
+		}
+	}
+	return s
+}
+
+func lowerByte(c byte) byte {
+	if 'A' <= c && c <= 'Z' {
+		return c + 'a' - 'A'
+	}
+	return c
+}
+
+// Trim is PHP's trim.
+func Trim(s string) string { return strings.Trim(s, " \n\r\t\v\x00") }

@@ -1,0 +1,199 @@
+// Package policy decides who a caller is, what is a duplicate and what is
+// remembered. Its functions are pure.
+package policy
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/idemlock/idemlock/internal/digest"
+)
+
+// Outcome is what a rule did with a request.
+type Outcome string
+
+// The outcomes. Those from Busy on are the reasons for a refusal.
+const (
+	Ran      Outcome = "ran"
+	Replayed Outcome = "replayed"
+	Passed   Outcome = "passed"
+
+	Busy        Outcome = "busy"
+	Duplicate   Outcome = "duplicate"
+	InProgress  Outcome = "in_progress"
+	Unknown     Outcome = "unknown"
+	Mismatch    Outcome = "mismatch"
+	BadRequest  Outcome = "bad_request"
+	TooLarge    Outcome = "too_large"
+	Unavailable Outcome = "unavailable"
+)
+
+// The reasons that each directive can give.
+var (
+	LockReasons = []Outcome{Busy, BadRequest, TooLarge, Unavailable}
+	OnceReasons = []Outcome{Duplicate, InProgress, Unknown, Mismatch, BadRequest, TooLarge, Unavailable}
+)
+
+// Kind is what names an operation.
+type Kind int
+
+// The kinds of operation.
+const (
+	ByRuleKey Kind = iota
+	ByIdempotencyKey
+	ByPayload // the caller and the payload
+)
+
+func (k Kind) String() string {
+	return [...]string{"the rule's key", "the idempotency key", "the caller and the payload"}[k]
+}
+
+// Result is how a run of the application ended.
+type Result int
+
+// The results.
+const (
+	Unreached Result = iota // it provably did not run
+	Succeeded
+	Declined
+	Failed    // it may have written first
+	Uncertain // it may still be running
+)
+
+// ResultOf classifies a complete response by its status.
+func ResultOf(status int) Result {
+	switch {
+	case status == http.StatusBadGateway || status == http.StatusGatewayTimeout:
+		return Uncertain // a server in between gave up on the script
+	case status >= 500:
+		return Failed
+	case status >= 400:
+		return Declined
+	default:
+		return Succeeded
+	}
+}
+
+// Defaults and fixed times.
+const (
+	DefaultRemember    = 10 * time.Second
+	DefaultKeyRemember = 24 * time.Hour
+	DefaultWindow      = 3 * time.Second
+	DefaultWait        = 30 * time.Second
+
+	// Undelivered is how long a response waits for a client to receive it.
+	Undelivered = time.Minute
+	// CookieLife is how long Set-Cookie is replayed.
+	CookieLife = time.Minute
+	// doubt is the longest that a failure keeps an operation from running again.
+	doubt = 10 * time.Second
+)
+
+// Timing holds a rule's durations. A nil one has its default.
+type Timing struct {
+	Remember, Wait *time.Duration
+	Window, Lease  time.Duration
+}
+
+// WaitFor is how long a duplicate waits for the first attempt.
+func (t *Timing) WaitFor(kind Kind) time.Duration {
+	switch {
+	case t.Wait != nil:
+		return *t.Wait
+	case kind == ByIdempotencyKey:
+		return 0
+	default:
+		return DefaultWait
+	}
+}
+
+// full is how long a success is remembered.
+func (t *Timing) full(kind Kind, received bool) time.Duration {
+	switch {
+	case kind == ByPayload && received:
+		return t.Window
+	case kind == ByPayload:
+		return max(t.Window, Undelivered)
+	case t.Remember != nil:
+		return *t.Remember
+	case kind == ByIdempotencyKey:
+		return DefaultKeyRemember
+	default:
+		return DefaultRemember
+	}
+}
+
+// PastLease is how long after its lease an operation stays unknown.
+func (t *Timing) PastLease(kind Kind) time.Duration {
+	if kind == ByIdempotencyKey {
+		return t.full(kind, false)
+	}
+	return min(t.full(kind, false), doubt)
+}
+
+// Keep is the outcome table: whether an attempt is remembered, and for how
+// long. Waiters get a remembered one even if that is no time at all.
+func (t *Timing) Keep(kind Kind, result Result, status int, received bool) (life time.Duration, remembered bool) {
+	life = t.full(kind, received)
+	switch {
+	case result == Unreached:
+		return 0, false
+	case result == Succeeded:
+		return life, true
+	case result == Uncertain:
+		return t.Lease + t.PastLease(kind), true
+	case kind == ByIdempotencyKey:
+		return life, !invitesRetry(status)
+	case result == Failed:
+		return min(life, doubt), true
+	default:
+		return 0, false
+	}
+}
+
+func invitesRetry(status int) bool {
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout, http.StatusConflict,
+		http.StatusTooEarly, http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return true
+	}
+	return false
+}
+
+// Attempt is what is known of an operation's first request.
+type Attempt struct {
+	Payload   digest.Sum
+	Caller    digest.Sum // its Proof
+	Successor digest.Sum // the same, with the cookies that the response set
+
+	Running     bool
+	Result      Result
+	HasResponse bool
+	Seen        bool // some client was sent part of the response
+	Received    bool // some client was sent all of it
+}
+
+// Judge says what a duplicate gets. age is the time since the attempt ended.
+func (t *Timing) Judge(kind Kind, first *Attempt, age time.Duration, caller *Caller, payload digest.Sum) Outcome {
+	sameCaller := caller.Proof == first.Caller || caller.Proof == first.Successor && age <= t.Window
+	switch {
+	case kind == ByIdempotencyKey && payload != first.Payload:
+		return Mismatch
+	case first.Running:
+		return InProgress
+	case first.Result == Uncertain:
+		return Unknown
+	case sameCaller && payload == first.Payload && first.HasResponse && (!caller.Anonymous || !first.Seen):
+		return Replayed
+	default:
+		return first.Withheld()
+	}
+}
+
+// Withheld is the reason given to a duplicate that cannot have the response.
+func (a *Attempt) Withheld() Outcome {
+	if a.Result == Succeeded {
+		return Duplicate
+	}
+	return Unknown
+}
