@@ -93,6 +93,7 @@ func (e *Engine) Forget(key string) (bool, error) {
 // Stats counts what this engine is doing now.
 type Stats struct {
 	Locks   int // keys held here
+	Cooling int // those of them that only wait for the end of ReleaseAfter
 	Claims  int // operations running here
 	Waiters int // callers waiting for either
 }
@@ -106,6 +107,9 @@ func (e *Engine) Stats() Stats {
 		stats.Waiters += s.waiters()
 		if s.hold != nil {
 			stats.Locks++
+			if s.hold.cooling.Load() {
+				stats.Cooling++
+			}
 		}
 	}
 	for _, f := range e.flights {

@@ -12,6 +12,7 @@ type hold struct {
 	token    string
 	watchdog watchdog
 	freed    atomic.Bool
+	cooling  atomic.Bool // ReleaseAfter has done its part
 }
 
 func (h *hold) renew() (time.Duration, error) {
@@ -66,6 +67,7 @@ func (h *hold) releaseAfter(d time.Duration) error {
 	if err == nil && valid <= 0 {
 		h.lost()
 	}
+	h.cooling.Store(true)
 	time.AfterFunc(d, func() { _, _ = h.free() })
 	return err
 }

@@ -61,6 +61,7 @@ func (rule *Rule) Serve(w http.ResponseWriter, r *http.Request, app Application)
 		start := time.Now()
 		err = t.claim(req.client, req.store, true)
 		req.decision.Waited = time.Since(start)
+		req.waited += req.decision.Waited
 	}
 	if err != nil {
 		return req.divert(err, app)
@@ -126,18 +127,16 @@ func (req *request) pass(cause Cause, app Application) error {
 }
 
 func (req *request) decide(outcome policy.Outcome) {
-	req.decision.Outcome = outcome
+	req.decision.Outcome, req.decision.WaitedInAll = outcome, req.waited
 	req.rule.Host.Annotate(req.r, &req.decision)
 }
 
 // answer notes that the rule answers in the application's place.
 func (req *request) answer(outcome policy.Outcome) {
-	req.answered = outcome
+	req.answered, req.reported = outcome, true
 	req.decide(outcome)
 	req.rule.Host.Count(&req.decision)
-	switch outcome {
-	case policy.Replayed, policy.Busy, policy.Duplicate, policy.InProgress, policy.Unknown:
+	if outcome.StopsDuplicate() {
 		req.rule.Report.Stopped(req.endpoint())
-	default:
 	}
 }

@@ -24,9 +24,11 @@ type shared struct {
 	spooled *spool.Body   // the whole body, if a rule has read it
 	reader  io.ReadCloser // the reader of it that was passed on
 
+	waited   time.Duration
 	locks    []*lockTicket
 	once     *request       // under the once rule that applies
 	answered policy.Outcome // set if a rule answered in the application's place
+	reported bool           // a rule has counted how the request ended
 }
 
 // request is one request under one rule. It is also the context in which inner

@@ -97,6 +97,8 @@ type Host interface {
 	Placeholder(r *http.Request, name string) string
 	// Client returns the client's address, and its name if the server has authenticated it.
 	Client(*http.Request) (address, user string)
+	// Forwarding is called just before the application runs.
+	Forwarding(*http.Request)
 	// Upstream says how far a request came, given what the application returned.
 	Upstream(r *http.Request, err error) Upstream
 	// Refuse answers with the rule's own handlers, or else by calling Refusal.Write.
@@ -131,7 +133,9 @@ type Decision struct {
 	Cause   Cause  // of a pass
 
 	Waited, Held time.Duration
-	Uncertain    bool // the application may still be running
+	WaitedInAll  time.Duration // under all the rules so far
+	Uncertain    bool          // the application may still be running
+	Repeated     bool          // an inner rule has reported the same outcome
 }
 
 // Cause is why a request passed unguarded.

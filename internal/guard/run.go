@@ -54,6 +54,7 @@ func (req *request) capture(ctx context.Context, t ticket, app Application) (err
 		Client: req.client, Head: req.r.Method == http.MethodHead, Keep: keep, Exclusive: exclusive, Listener: req,
 	})
 	r := req.forward(ctx)
+	req.rule.Host.Forwarding(r)
 
 	// A proxy panics when a response is cut short. That goes on to the server.
 	err = http.ErrAbortHandler
@@ -146,6 +147,8 @@ func (req *request) settle(end *ending) {
 		return
 	}
 	req.decision.Held, req.decision.Uncertain = time.Since(req.started), end.result == policy.Uncertain
+	req.decision.Repeated = req.reported
+	req.reported = true
 	if req.answered != "" {
 		req.decision.Outcome = req.answered
 	} else if req.rule.Once != nil && len(req.locks) > 0 {

@@ -28,6 +28,11 @@ const (
 	Unavailable Outcome = "unavailable"
 )
 
+// StopsDuplicate reports whether the outcome is that of a request which met another.
+func (o Outcome) StopsDuplicate() bool {
+	return o == Replayed || o == Busy || o == Duplicate || o == InProgress || o == Unknown
+}
+
 // The reasons that each directive can give.
 var (
 	LockReasons = []Outcome{Busy, BadRequest, TooLarge, Unavailable}

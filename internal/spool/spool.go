@@ -39,6 +39,7 @@ type Body struct {
 	rest []byte   // holds the others
 
 	inFile int64
+	named  bool // the file could not be removed while open, as on Windows
 }
 
 // Of returns a body that is already in memory.
@@ -81,7 +82,7 @@ func (b *Body) spill() (err error) {
 		if b.file, err = os.CreateTemp("", "idemlock-body-"); err != nil {
 			return err
 		}
-		_ = os.Remove(b.file.Name()) // Windows refuses while it is open; Close tries again
+		b.named = os.Remove(b.file.Name()) != nil
 	}
 	if _, err := b.file.Write(b.rest); err != nil {
 		return err
@@ -132,6 +133,8 @@ func (b *Body) Load(use func([]byte) error) error {
 func (b *Body) Close() {
 	if b.file != nil {
 		_ = b.file.Close()
+	}
+	if b.named {
 		_ = os.Remove(b.file.Name())
 	}
 }

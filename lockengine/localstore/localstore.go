@@ -39,6 +39,9 @@ func New(dir string, maxSize int64) *Store {
 	return &Store{Table: table.New(cmp.Or(maxSize, DefaultMaxSize), j), path: filepath.Join(dir, FileName), journal: j}
 }
 
+// String returns the store's directory.
+func (s *Store) String() string { return filepath.Dir(s.path) }
+
 // Open reads and checks the whole file, or creates it.
 func (s *Store) Open() error {
 	if s.isOpen.Load() {

@@ -16,6 +16,9 @@ import (
 	"github.com/idemlock/idemlock/lockengine/internal/redisnode"
 )
 
+// DefaultPrefix starts the Redis key of a lock.
+const DefaultPrefix = redisnode.DefaultPrefix
+
 // Options are the settings that the URL does not carry.
 type Options struct {
 	// Prefix starts the Redis key of a lock. Nil means "lock:".
