@@ -100,6 +100,10 @@ func (req *request) refuse(f *Refusal) error {
 	if f.Reason == policy.Busy || f.Reason == policy.InProgress || f.Reason == policy.Unavailable {
 		header["Retry-After"] = []string{"1"}
 	}
+	// Otherwise net/http waits for a body that the client may be holding back.
+	if r := req.r; r.ProtoMajor == 1 && (req.bodyErr != nil || req.body == nil && r.Header["Expect"] != nil) {
+		header["Connection"] = []string{"close"}
+	}
 	return req.rule.Host.Refuse(req.w, req.r, f)
 }
 

@@ -64,6 +64,15 @@ func (r *Redis) Keys(pattern string) []string {
 	return keys
 }
 
+// KeysWithoutExpiry counts the keys in database 0 that would stay for ever.
+func (r *Redis) KeysWithoutExpiry() int {
+	r.t.Helper()
+	var keys, expiring int
+	_, line, _ := strings.Cut(r.Do("info", "keyspace").(string), "db0:")
+	_, _ = fmt.Sscanf(line, "keys=%d,expires=%d", &keys, &expiring) // an empty database has no line
+	return keys - expiring
+}
+
 // Says reports whether the server answers a command with a reply that has text.
 func (r *Redis) Says(text string, args ...any) bool {
 	reply, err := r.Client.Do(context.Background(), args...).Result()
@@ -111,12 +120,29 @@ func (g *Group) AwaitReplicas(t T, primaries int) {
 	})
 }
 
+// Route gives the address at which others reach a server, such as a proxy's.
+type Route func(addr string) string
+
+// Direct is the Route without a detour.
+func Direct(addr string) string { return addr }
+
+// announce makes the server tell others its routed address, and returns that.
+func (r *Redis) announce(route Route) string {
+	addr := route(r.Addr)
+	r.Do("config", "set", "replica-announce-port", Port(addr), "cluster-announce-port", Port(addr))
+	r.Do("config", "rewrite")
+	return addr
+}
+
 // StartSentinel starts a primary, a replica and three sentinels.
-func StartSentinel(t T, config ...string) *Group {
+func StartSentinel(t T, route Route, config ...string) *Group {
 	t.Helper()
-	primary := StartRedis(t, config...)
-	at := "127.0.0.1 " + Port(primary.Addr)
-	g := &Group{Servers: []*Redis{primary, StartRedis(t, append(config, "replicaof "+at)...)}}
+	g := &Group{Servers: []*Redis{StartRedis(t, config...), StartRedis(t, config...)}}
+	port := Port(g.Servers[0].announce(route))
+	at := "127.0.0.1 " + port
+	g.Servers[1].announce(route)
+	g.Servers[1].Do("replicaof", "127.0.0.1", port)
+	g.Servers[1].Do("config", "rewrite")
 	g.AwaitReplicas(t, 1)
 	for range 3 {
 		g.Sentinels = append(g.Sentinels, startRedis(t, []string{
@@ -135,20 +161,21 @@ func StartSentinel(t T, config ...string) *Group {
 }
 
 // StartCluster starts three primaries, which come first, each with a replica.
-func StartCluster(t T, config ...string) *Group {
+func StartCluster(t T, route Route, config ...string) *Group {
 	t.Helper()
 	const primaries, slots = 3, 16384
 	g := &Group{}
+	var addrs []string
 	for i := range 2 * primaries {
 		bus := Port(Addr(t))
 		r := StartRedis(t, append(config, "cluster-enabled yes", "cluster-port "+bus,
 			"cluster-node-timeout 1000", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no")...)
-		if i < primaries {
+		if addrs = append(addrs, r.announce(route)); i < primaries {
 			r.Do("cluster", "addslotsrange", i*slots/primaries, (i+1)*slots/primaries-1)
 		}
 		r.Do("cluster", "set-config-epoch", i+1)
 		for _, earlier := range g.Servers {
-			earlier.Do("cluster", "meet", "127.0.0.1", Port(r.Addr), bus)
+			earlier.Do("cluster", "meet", "127.0.0.1", Port(addrs[i]), bus)
 		}
 		g.Servers = append(g.Servers, r)
 	}
@@ -157,7 +184,7 @@ func StartCluster(t T, config ...string) *Group {
 		Until(t, "a replica to join", func() bool { return replica.Says("OK", "cluster", "replicate", id) })
 	}
 	g.AwaitReplicas(t, primaries)
-	g.URL = g.Servers[0].URL() + "?addr=" + g.Servers[1].Addr + "&addr=" + g.Servers[2].Addr
+	g.URL = RedisURL(addrs[0]) + "?addr=" + addrs[1] + "&addr=" + addrs[2]
 	return g
 }
 

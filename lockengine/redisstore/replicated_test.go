@@ -65,14 +65,14 @@ func survivesFailover(t *testing.T, connect constructor, g *testbed.Group) {
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartSentinel(t)
+	g := testbed.StartSentinel(t, testbed.Direct)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewSentinel, g.URL) })
 	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewSentinel, g) })
 }
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartCluster(t)
+	g := testbed.StartCluster(t, testbed.Direct)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewCluster, g.URL) })
 	t.Run("resharding", func(t *testing.T) {
 		a, b := gateway(t, redisstore.NewCluster, g.URL, roomy), gateway(t, redisstore.NewCluster, g.URL, roomy)

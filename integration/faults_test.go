@@ -1,0 +1,237 @@
+//go:build integration
+
+package integration
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+)
+
+const (
+	faultClients = 12
+	faultKeys    = 24
+
+	// Pauses stay well within the lease. A longer one can break exclusion on any store.
+	faultLease   = "5s"
+	longestPause = 2 * time.Second
+)
+
+// trial is clients that add to counters through two gateways, while things break.
+type trial struct {
+	*site
+	store    *deployment
+	proxies  []*testbed.Proxy
+	gateways [2]*gateway
+	once     bool
+	client   *http.Client
+
+	sent, operations atomic.Int64
+
+	mu           sync.Mutex
+	answers      map[string]int
+	acknowledged map[string][]string // by operation, the runs that clients were told of
+}
+
+func newTrial(t *testing.T, kind storeKind, binary string) *trial {
+	tr := &trial{site: newShop(t, faultClients), once: kind.remembers, answers: map[string]int{}, acknowledged: map[string][]string{}}
+	tr.client = &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{MaxIdleConnsPerHost: 2 * faultClients}}
+	tr.store = kind.start(t, func(addr string) string {
+		tr.proxies = append(tr.proxies, testbed.StartProxy(t, addr))
+		return tr.proxies[len(tr.proxies)-1].Addr
+	})
+	tr.binary, tr.site.store = binary, tr.store.line
+	if kind.name == "zookeeper" {
+		tr.site.store += " {\nsession_timeout " + faultLease + "\n}"
+	}
+	options := " {\nwait 300ms\nlease " + faultLease + "\n}\n"
+	rules := "lock /counter.php counter:{form.keys.*}" + options
+	if tr.once {
+		rules += "once /counter.php" + options
+	}
+	tr.gateways = tr.site.gateways(rules)
+	return tr
+}
+
+func (tr *trial) send(g *gateway, operation, keys string) bool {
+	r := post("/counter.php", "operation="+operation+keys, session)
+	if tr.once {
+		r = r.with("Idempotency-Key: " + operation)
+	}
+	answer := exchange(tr.T, tr.client, r.build(context.Background(), g.URL()))
+	tr.sent.Add(1)
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	if tr.answers[answer.summary()]++; answer.status == http.StatusOK && answer.err == nil {
+		tr.acknowledged[operation] = append(tr.acknowledged[operation], answer.json("run"))
+		return true
+	}
+	return false
+}
+
+// work sends operations until ctx ends. Under once it also duplicates and retries them.
+func (tr *trial) work(ctx context.Context, id int) {
+	random := rand.New(rand.NewPCG(*seed, uint64(id)))
+	for ctx.Err() == nil {
+		operation, keys := fmt.Sprint(tr.operations.Add(1)), ""
+		for range 1 + random.IntN(2) {
+			keys += fmt.Sprint("&keys[]=", random.IntN(faultKeys))
+		}
+		at := random.IntN(2)
+		var duplicate sync.WaitGroup
+		if tr.once && random.IntN(4) == 0 {
+			duplicate.Go(func() { tr.send(tr.gateways[1-at], operation, keys) })
+		}
+		for attempt := 0; !tr.send(tr.gateways[(at+attempt)%2], operation, keys); attempt++ {
+			// Without this, quick refusals would make up most of the run.
+			if time.Sleep(50 * time.Millisecond); !tr.once || attempt == 3 {
+				break
+			}
+		}
+		duplicate.Wait()
+	}
+}
+
+// fault breaks something, and returns how to mend it.
+type fault func(tr *trial, random *rand.Rand) (mend func())
+
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
+func kill(p *testbed.Process) func() {
+	p.Kill()
+	return p.Start
+}
+
+func pause(p *testbed.Process) func() {
+	p.Pause()
+	return p.Resume
+}
+
+var faults = []fault{
+	func(tr *trial, r *rand.Rand) func() { return kill(pick(r, tr.store.servers)) },
+	func(tr *trial, r *rand.Rand) func() { return pause(pick(r, tr.store.servers)) },
+	func(tr *trial, r *rand.Rand) func() { return kill(pick(r, tr.gateways[:]).Process) },
+	func(tr *trial, r *rand.Rand) func() { return pause(pick(r, tr.gateways[:]).Process) },
+	func(tr *trial, r *rand.Rand) func() {
+		proxy := pick(r, tr.proxies)
+		proxy.DropReplies()
+		return proxy.Cut
+	},
+	func(tr *trial, r *rand.Rand) func() {
+		proxy := pick(r, tr.proxies)
+		proxy.DelayReplies(time.Duration(20+r.IntN(1200)) * time.Millisecond)
+		return proxy.Heal
+	},
+}
+
+// run injects each kind of fault in turn, and returns the longest time from a
+// mend until both gateways served again.
+func (tr *trial) run(faultCount, requests int) (slowestRecovery time.Duration) {
+	ctx, stop := context.WithCancel(tr.Context())
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	for id := range faultClients {
+		clients.Go(func() { tr.work(ctx, id) })
+	}
+	random, probes := rand.New(rand.NewPCG(*seed, 1<<32)), 0
+	for i := 0; ; i++ {
+		testbed.Until(tr.T, "more requests", func() bool { return tr.sent.Load() >= int64(requests*(i+1)/(faultCount+1)) })
+		if i == faultCount {
+			return slowestRecovery
+		}
+		mend := faults[i%len(faults)](tr, random)
+		time.Sleep(200*time.Millisecond + time.Duration(random.Int64N(int64(longestPause-200*time.Millisecond))))
+		mend()
+		mended := time.Now()
+		for _, g := range tr.gateways {
+			testbed.Until(tr.T, fmt.Sprint("service after fault ", i), func() bool {
+				probes++
+				time.Sleep(10 * time.Millisecond)
+				return tr.send(g, fmt.Sprint("probe-", probes), fmt.Sprint("&keys[]=probe", probes%100))
+			})
+		}
+		slowestRecovery = max(slowestRecovery, time.Since(mended))
+		tr.store.settle()
+	}
+}
+
+// check returns the violations in the history, by kind.
+func (tr *trial) check() map[string][]string {
+	var h history
+	testbed.Until(tr.T, "PHP to finish", func() bool {
+		h = readHistory(tr.rows("history"))
+		return len(h.inside) == 0
+	})
+	violations := map[string][]string{}
+	note := func(kind, format string, args ...any) {
+		violations[kind] = append(violations[kind], fmt.Sprintf(format, args...))
+	}
+	for _, overlap := range h.overlaps {
+		note("overlap", "%s", overlap)
+	}
+	for key, updates := range h.entered {
+		if value := tr.number("counter-" + key); value != updates {
+			note("lost update", "%s is %d after %d updates", key, value, updates)
+		}
+	}
+	for operation, runs := range h.runs {
+		if len(runs) > 1 {
+			note("ran twice", "%s ran as %v", operation, runs)
+		}
+	}
+	for operation, told := range tr.acknowledged {
+		if slices.ContainsFunc(told, func(run string) bool { return !slices.Contains(h.runs[operation], run) }) {
+			note("false success", "%s was acknowledged as %v and ran as %v", operation, told, h.runs[operation])
+		}
+	}
+	return violations
+}
+
+func TestFaults(t *testing.T) {
+	faultCount, requests, binary := len(faults), 1000, caddyWithRace
+	if *long {
+		faultCount, requests, binary = 17*len(faults), 100_000, caddyAsUsers
+	}
+	for _, kind := range sharedStores {
+		t.Run(kind.name, func(t *testing.T) {
+			t.Parallel()
+			tr := newTrial(t, kind, binary(t))
+			recovery := tr.run(faultCount, requests)
+			for kind, found := range tr.check() {
+				t.Errorf("%s, %d times: %s", kind, len(found), strings.Join(found[:min(len(found), 5)], "; "))
+			}
+			testbed.Until(t, "the store to be empty", func() bool { return tr.store.leftovers() == 0 })
+			t.Logf("seed %d, %d faults, %d requests, %d operations acknowledged, slowest recovery %v, answers %v",
+				*seed, faultCount, tr.sent.Load(), len(tr.acknowledged), recovery.Round(100*time.Millisecond), tr.answers)
+		})
+	}
+}
+
+func TestCheckerCatchesABrokenStore(t *testing.T) {
+	forgetful := storeKind{"forgetful", true, func(t *testing.T, route testbed.Route) *deployment {
+		d := startSingleRedis(t, route)
+		d.line = strings.Replace(d.line, "store redis", "store forgetful", 1)
+		return d
+	}}
+	tr := newTrial(t, forgetful, caddyWithParts(t))
+	violations := map[string][]string{}
+	for round := 1; len(violations) < 3 && round <= 10; round++ {
+		tr.run(0, 500*round)
+		violations = tr.check()
+	}
+	for _, kind := range []string{"overlap", "lost update", "ran twice"} {
+		if len(violations[kind]) == 0 {
+			t.Errorf("the checker found no %s", kind)
+		}
+	}
+}

@@ -1,0 +1,211 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+)
+
+func TestRedisOutageGives503AndNeedsNoRestart(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string][2]func(*testbed.Process){
+		"stopped": {(*testbed.Process).Kill, (*testbed.Process).Start},
+		"stalled": {(*testbed.Process).Pause, (*testbed.Process).Resume},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t).onRedis()
+			g := s.gateway(probeLock() + "\nonce /once\nlock /lenient k {\nstore_error pass\n}")
+			g.send(probe).is("200")
+
+			fault[0](s.redis.Process)
+			replies := together(20, func(i int) reply { return g.send(post([]string{"/probe.php", "/once"}[i%2], "id=1")) })
+			equal(t, "during the outage", tally(replies, 20), "20×503 unavailable")
+			g.send(post("/lenient", "")).is("200")
+			equal(t, "passed", g.Metric("unguarded_total", `"store_error"`), 1)
+			g.awaitMetric(0, "store_up")
+			g.awaitLog("store is down")
+			g.awaitLog("store failed")
+
+			fault[1](s.redis.Process)
+			for _, r := range []request{probe, post("/once", "id=1")} {
+				testbed.Until(t, "service", func() bool {
+					answer := g.send(r).summary()
+					if answer != "200" && answer != "503 unavailable" {
+						t.Fatalf("after the outage: %s", answer)
+					}
+					return answer == "200"
+				})
+			}
+			g.awaitLog("store is back")
+			lacks(t, g.logged(), testbed.Password)
+		})
+	}
+}
+
+func TestGatewayStartsAndValidatesWithoutItsStore(t *testing.T) {
+	s := newSite(t).onRedis()
+	g := s.newGateway()
+	dir := filepath.Join(g.Dir, "outcomes")
+	config := g.config(probeLock() + "\nonce /once {\nstore local " + dir + "\n}")
+	testbed.WriteFile(t, g.Dir, "Caddyfile", config)
+	s.redis.Do("config", "resetstat")
+	g.mustCommand("validate")
+	if _, err := os.Stat(dir); err == nil || !s.redis.Says("total_connections_received:0\r", "info", "stats") {
+		t.Fatal("validate touched a store")
+	}
+
+	s.redis.Kill()
+	g.Serve(config)
+	g.send(probe).is("503 unavailable")
+	s.redis.Start()
+	g.eventually("200", probe)
+}
+
+func TestRedisTurnsFullAfterPHPCommitted(t *testing.T) {
+	s := newSite(t).onRedis()
+	g := s.gateway("once /probe.php")
+	r := probe.with(uuid)
+	first := g.hold("a", r)
+	s.redis.Do("config", "set", "maxmemory", "1")
+	s.open("a")
+	first.wait().is("200")
+	g.send(probe).is("503 unavailable")
+	s.redis.Do("config", "set", "maxmemory", "0")
+	g.eventually("200 replayed", r)
+	s.wantRows("runs", 1)
+
+	s.redis.Do("config", "set", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+	g.awaitLog("set it to noeviction")
+}
+
+func TestRedisWithTLSAndAnACLUser(t *testing.T) {
+	s := newSite(t)
+	addr, cert := testbed.Addr(t), testbed.NewCertificate(t)
+	s.onRedis("tls-port "+testbed.Port(addr), "tls-cert-file "+cert.CertFile, "tls-key-file "+cert.KeyFile, "tls-auth-clients no",
+		"user gateway on >p@ss/word ~shop:* ~once:* &idemlock:* +get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
+	s.store = "store redis rediss://gateway:p%40ss%2Fword@" + addr + "/2 {\nprefix shop:\ntimeout 5s\n}"
+	untrusting := s.gateway(probeLock())
+	untrusting.send(probe).is("503 unavailable")
+	untrusting.awaitLog("certificate")
+
+	g := s.newGateway()
+	g.Env = append(g.Env, "SSL_CERT_FILE="+cert.CertFile)
+	g.Serve(g.config(probeLock() + "\nonce /once"))
+	g.hold("a", probe)
+	g.send(probe).is("409 busy")
+	g.send(post("/once", "", uuid)).is("200")
+	g.send(post("/once", "", uuid)).is("200 replayed")
+	lacks(t, untrusting.logged()+g.logged(), "p%40ss", "p@ss")
+}
+
+func TestLocalStoreErrorsAreClear(t *testing.T) {
+	s := newSite(t)
+	dir := filepath.Join(testbed.Dir(t), "outcomes")
+	s.store = "store local " + dir
+	g := s.gateway("once /probe.php")
+	g.send(probe.with(uuid)).is("200")
+	for path, mode := range map[string]os.FileMode{dir: os.ModeDir | 0o700, dir + "/outcomes.db": 0o600} {
+		info, err := os.Stat(path)
+		testbed.Must(t, err)
+		equal(t, path, info.Mode(), mode)
+	}
+	startFails := func(cause string) {
+		second := s.newGateway()
+		testbed.WriteFile(t, second.Dir, "Caddyfile", second.config("once"))
+		output, _ := second.command("run")
+		contains(t, output, cause)
+	}
+	startFails("in use by another gateway")
+	s.gateway(probeLock()).send(probe).is("200") // locks need no file
+
+	g.Kill()
+	file, err := os.ReadFile(dir + "/outcomes.db")
+	testbed.Must(t, err)
+	testbed.Must(t, os.WriteFile(dir+"/outcomes.db", []byte(strings.ReplaceAll(string(file), "sha256", "SHA256")), 0o600))
+	startFails("is damaged")
+}
+
+func TestFullStoreRefusesNewWorkAndKeepsItsPromises(t *testing.T) {
+	t.Parallel()
+	limitFiles := func(g *gateway, size string) {
+		output, err := exec.Command("prlimit", "--pid", strconv.Itoa(g.Pid()), "--fsize="+size+":").CombinedOutput()
+		if err != nil {
+			g.Fatalf("prlimit: %v %s", err, output)
+		}
+	}
+	for cause, c := range map[string]struct {
+		store       string
+		fill, empty func(*gateway)
+	}{
+		"is the disk full": {"store local", func(g *gateway) { limitFiles(g, "1000000") }, func(g *gateway) { limitFiles(g, "unlimited") }},
+		"max_size": {"store memory {\nmax_size 1MB\n}", func(*gateway) {}, func(g *gateway) {
+			g.site.store = "store memory"
+			g.Reload(g.config("once"))
+		}},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			s := newSite(t)
+			s.store = c.store
+			g := s.gateway("once")
+			keyed := func(i int) request { return probe.with(session, "X-Size: 100000", fmt.Sprint("Idempotency-Key: ", i)) }
+			c.fill(g)
+			ran := 0
+			for g.send(keyed(ran)).status == 200 && ran < 100 {
+				ran++
+			}
+			g.send(keyed(ran)).is("503 unavailable")
+			g.awaitLog(cause)
+			g.send(keyed(0)).is("200 replayed")
+
+			c.empty(g)
+			for i := range ran {
+				g.eventually("200 replayed", keyed(i))
+			}
+			g.eventually("200", keyed(ran))
+			s.wantRows("runs", ran+1)
+		})
+	}
+}
+
+func TestEveryHighlyAvailableStoreGuardsTheShop(t *testing.T) {
+	for _, kind := range sharedStores[1:] {
+		t.Run(kind.name, func(t *testing.T) {
+			s := newShop(t, 12)
+			s.store = kind.start(t, testbed.Direct).line + " {\ntimeout 5s\n}"
+			equal(t, "sold", flashSale(s, saleRule), 10)
+			carts(s)
+			if kind.remembers {
+				hundredIdentical(s)
+			}
+
+			gateways := s.gateways("lock /cool cool {\ncooldown 1h\n}\nlock /cut cut")
+			gateways[0].send(post("/cool", "")).is("200")
+			gateways[1].send(post("/cool", "")).is("409 busy")
+			contains(t, gateways[1].mustCommand("idemlock", "locks"), "lock /cool cool")
+			gateways[0].send(post("/cut", "", "X-Status: 504")).is("504")
+			gateways[1].send(post("/cut", "")).is("409 busy")
+		})
+	}
+}
+
+func TestRedlockWithoutAMajorityGives503(t *testing.T) {
+	s := newSite(t)
+	servers := startRedlock(t, testbed.Direct)
+	s.store = servers.line
+	g := s.gateway(probeLock())
+	servers.servers[0].Kill()
+	servers.servers[1].Pause()
+	g.send(probe).is("200")
+	servers.servers[2].Kill()
+	g.send(probe).is("503 unavailable")
+	servers.servers[1].Resume()
+	g.eventually("200", probe)
+}
