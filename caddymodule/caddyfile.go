@@ -77,7 +77,9 @@ func storeOption(to *json.RawMessage) option {
 		}
 		kind := d.Val()
 		module, err := caddyfile.UnmarshalModule(d, storeNamespace+"."+kind)
-		*to = caddyconfig.JSONModuleObject(module, "type", kind, nil)
+		if err == nil {
+			*to = caddyconfig.JSONModuleObject(module, "type", kind, nil)
+		}
 		return err
 	}}
 }

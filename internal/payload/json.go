@@ -105,7 +105,10 @@ func (c *canonicalJSON) object() {
 		quoted := c.take(php.JSONStringLen(c.rest))
 		m := member{name: quoted[1 : len(quoted)-1], from: len(c.out)}
 		if strings.Contains(m.name, `\`) {
-			m.name = gjson.Parse(quoted).Str
+			// gjson gives every unpaired surrogate the same replacement.
+			if m.name = gjson.Parse(quoted).Str; strings.Contains(m.name, "\ufffd") {
+				m.name = "\xff" + quoted
+			}
 		}
 		if c.item(m.name) {
 			m.to = len(c.out)

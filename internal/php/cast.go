@@ -16,6 +16,9 @@ const precision = 14
 // numberText is a JSON number as a PHP string. One that PHP would round keeps
 // all its digits instead.
 func numberText(raw string, value float64) string {
+	if raw == "-0" {
+		return "0"
+	}
 	if !strings.ContainsAny(raw, ".eE") || math.IsInf(value, 0) {
 		return raw
 	}

@@ -1,0 +1,197 @@
+package php_test
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/idemlock/idemlock/internal/php"
+	"github.com/idemlock/idemlock/internal/spool"
+)
+
+type body []byte
+
+func (b body) Body() (*spool.Body, error) { return spool.Of(b), nil }
+
+func read(t *testing.T, r php.Request, name string) ([]string, error) {
+	t.Helper()
+	field, err := php.ParseField(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r.Values(field)
+}
+
+// recorded is a model-written request, with the value that PHP 8.2 read behind php_fastcgi.
+type recorded struct {
+	Name, Method, Target, Body, Source, Field, PHP string
+
+	Headers   [][2]string
+	BodyBytes []byte `json:"body_b64"`
+	PHPBytes  []byte `json:"php_b64"`
+	MayRefuse bool   `json:"may_refuse"`
+}
+
+func recordings(t testing.TB) (all []recorded) {
+	t.Helper()
+	file, err := os.ReadFile("testdata/php-fields.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(file)) {
+		var r recorded
+		if err := json.Unmarshal([]byte(line), &r); err != nil {
+			t.Fatal(err)
+		}
+		r.Body, r.PHP = cmp.Or(string(r.BodyBytes), r.Body), cmp.Or(string(r.PHPBytes), r.PHP)
+		all = append(all, r)
+	}
+	return all
+}
+
+func TestRecordedRequests(t *testing.T) {
+	all := recordings(t)
+	if len(all) != 101 {
+		t.Fatalf("%d recordings", len(all))
+	}
+	for _, c := range all {
+		t.Run(c.Name, func(t *testing.T) {
+			head := fmt.Sprintf("%s %s HTTP/1.1\r\nHost: shop\r\n", c.Method, c.Target)
+			for _, h := range c.Headers {
+				if !strings.Contains(h[0], "_") { // Caddy drops these
+					head += h[0] + ": " + h[1] + "\r\n"
+				}
+			}
+			r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(head + "\r\n")))
+			if err != nil {
+				t.Fatal(err)
+			}
+			got, err := read(t, php.Request{Header: r.Header, Host: r.Host, Query: r.URL.RawQuery, Body: body(c.Body)}, c.Source+"."+c.Field)
+			if refused := err != nil || got == nil; (!refused || !c.MayRefuse) && !slices.Equal(got, []string{c.PHP}) {
+				t.Fatalf("got %q, %v; PHP read %q", got, err, c.PHP)
+			}
+		})
+	}
+}
+
+func part(name, value string) string {
+	return "--b\r\nContent-Disposition: form-data; name=\"" + name + "\"\r\n\r\n" + value + "\r\n"
+}
+
+func TestBodyFields(t *testing.T) {
+	const multipart = php.Multipart + "; boundary=b"
+	for _, c := range []struct{ contentType, body, field, want string }{
+		{"", "\ufeff{\"id\":7}", "json.id", "[7]"},
+		{"", `{"id":12345678901234567890.123456}`, "json.id", "[12345678901234567890.123456]"},
+		{"", `{"id":-0}`, "json.id", "[0]"},
+		{"", `{"a.b":1,"a":{"b":2}}`, `json.a\.b`, "[1]"},
+		{"", `{"items":[{"sku":"A"},{},{"sku":"B"}]}`, "json.items.*.sku", "[A  B]"},
+		{"", `{"id":"\ud800"}`, "json.id", "surrogate"},
+		{"", `{"id":1}`, "param.id", "[1]"},
+		{"", "ids[]=1&ids[5]=2&ids[]=3", "form.ids.*", "[1 2 3]"},
+		{"", "ids=12", "form.ids.*", "not a list"},
+		{"", strings.Repeat("a=1&", 1000) + "id=1", "form.id", "first 1000"},
+		{"", "id=1&" + strings.Repeat("a=1&", 5000), "form.id", "[1]"},
+		{multipart, part("id", "1") + "--b--\r\n" + part("id", "2") + "--b--", "form.id", "[2]"},
+		{multipart, part("id", "1") + strings.Repeat(part("a", ""), 1000) + part("id", "2"), "form.id", "first 1000"},
+		{multipart, strings.Repeat(part("a", ""), 10_001), "form.id", "10000 parts"},
+		{multipart, part("file", strings.Repeat("\r\n--", 50_000)) + part("id", "1") + "--b--", "form.id", "[1]"},
+		{"text/xml", "<?xml version=\"1.0\" encoding=\"GBK\"?><x><a>\xd6\xa7</a></x>", "xml.a", "[支]"},
+		{"text/xml", "<x><a>\xd6\xa7\xb8</a></x>", "xml.a", "well-formed"},
+		{"text/xml", `<x><i id="1"/><i id="2"/></x>`, "xml.i.*.@id", "[1 2]"},
+		{"text/xml", `<x><id>1</id></x>`, "param.id", "[1]"},
+	} {
+		values, err := read(t, php.Request{Header: http.Header{"Content-Type": {c.contentType}}, Body: body(c.body)}, c.field)
+		if got := fmt.Sprint(values, err); !strings.Contains(got, c.want) {
+			t.Errorf("%s in %.60q: got %s, want %s", c.field, c.body, got, c.want)
+		}
+	}
+}
+
+func TestHeaderThatPHPMayNotGetIsRefused(t *testing.T) {
+	for _, header := range []http.Header{
+		{"X-User": {"1", "2"}}, {"X-User": {"1"}, "X_user": {"2"}}, {"X-User": {"1"}, "Connection": {"close, x-user"}},
+	} {
+		if values, err := read(t, php.Request{Header: header}, "header.X-User"); err == nil {
+			t.Errorf("%v gave %q", header, values)
+		}
+	}
+}
+
+func TestInt(t *testing.T) {
+	for text, want := range map[string]string{
+		"7": "7", "07": "7", "7abc": "7", " +7": "7", "7.9": "7", "-7.9": "-7", "1e3": "1000", "0x1A": "0", "abc": "0", "9223372036854775808": "",
+	} {
+		if got, _ := php.Int(text); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestSpellings(t *testing.T) {
+	for path, want := range map[string]string{
+		"/pay.php/": "/pay.php", "/PAY.php/x/y": "/pay.php", "/index.php/pay": "/pay", "/pay": "/index.php/pay",
+		"/shop/": "/shop/index.php", "/shop/index.php": "/shop", "/a/..//pay.php": "/pay.php",
+	} {
+		if got := php.AppendSpellings(nil, path); !slices.Contains(got, want) {
+			t.Errorf("%s: %s is not in %v", path, want, got)
+		}
+	}
+	if got := php.AppendSpellings(nil, "/pay.php.bak"); slices.Contains(got, "/pay.php") {
+		t.Errorf("another file counts as the script: %v", got)
+	}
+}
+
+// No input panics, and a field without a wildcard never has two values.
+func FuzzValues(f *testing.F) {
+	for _, c := range recordings(f) {
+		contentType := ""
+		for _, h := range c.Headers {
+			if strings.EqualFold(h[0], "Content-Type") {
+				contentType = h[1]
+			}
+		}
+		f.Add(c.Source+"."+c.Field, contentType, c.Body)
+	}
+	f.Fuzz(func(t *testing.T, name, contentType, text string) {
+		field, err := php.ParseField(name)
+		if err != nil {
+			return
+		}
+		header := http.Header{"Content-Type": {contentType}, "Cookie": {text}}
+		values, err := (&php.Request{Header: header, Query: text, Body: body(text)}).Values(field)
+		if len(values) > 1 && !field.HasWildcard() || err != nil && values != nil && field.Source != php.JSON {
+			t.Fatalf("got %q, %v", values, err)
+		}
+	})
+}
+
+// However a part lies across the reader's buffer, its content is the same.
+func FuzzPartContent(f *testing.F) {
+	f.Add("a\r\n-", uint16(65480))
+	f.Add("\r", uint16(65485))
+	f.Fuzz(func(t *testing.T, content string, padding uint16) {
+		content = strings.Repeat("x", int(padding)) + content
+		if strings.Contains(content, "--b") {
+			return
+		}
+		parts, err := php.NewParts(spool.Of([]byte(part("a", content)+"--b--")), "boundary=b")
+		var got strings.Builder
+		if err == nil {
+			_, err = parts.Next()
+		}
+		if err == nil {
+			err = parts.Copy(&got)
+		}
+		if _, end := parts.Next(); err != nil || end != io.EOF || got.String() != content { //nolint:errorlint // it is not wrapped
+			t.Fatalf("got %d of %d bytes, %v, %v", got.Len(), len(content), err, end)
+		}
+	})
+}
