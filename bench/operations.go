@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/idemlock/idemlock/internal/testbed"
+	"github.com/idemlock/idemlock/lockengine"
+	"github.com/idemlock/idemlock/lockengine/localstore"
+)
+
+func redlockFaults(t *scope) {
+	upstream := proxyTo(startTrivialUpstream(t))
+	table("Redlock on five servers", "Clients", "Healthy p99, ms", "One dead and one paused", "Ratio")
+	for _, n := range []int{1, 16} {
+		var all []*contender
+		for _, broken := range []bool{false, true} {
+			s := startRedlock(t, 5)
+			g := startGateway(t, s.option, lockRule, upstream)
+			c := &contender{name: *match, measure: func(d time.Duration) sample {
+				return loop(t, n, d, func(int) (time.Duration, error) { return g.post("/order.php", smallJSON, fresh()) })
+			}}
+			if c.measure(*duration / 4); broken {
+				s.servers[0].Kill()
+				s.servers[1].Pause()
+			}
+			all = append(all, c)
+		}
+		compare(all...)
+		row("%d | %.2f | %.2f | %.2f", n, all[0].median(p99), all[1].median(p99), all[1].over(all[0], p99))
+	}
+}
+
+func listing(t *scope) {
+	redis := testbed.StartRedis(t)
+	engine, g := newEngine(t, redis.URL()), startGateway(t, "redis "+redis.URL(), lockRule, "")
+	table("Listing the locks on Redis through the admin API", "Held locks", "Milliseconds")
+	held := 0
+	for _, total := range []int{1000, 10_000, 100_000} {
+		for ; held < total; held++ {
+			_, err := engine.Acquire(context.Background(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Hour}}, fmt.Sprint("order:", held))
+			testbed.Must(t, err)
+		}
+		row("%d | %.0f", total, medianOf(*rounds, func(int) float64 {
+			start := time.Now()
+			if answer := g.Get("/idemlock/locks"); !strings.Contains(answer, fmt.Sprintf(`"total":%d`, total)) {
+				t.Fatalf("the list does not have %d locks: %.200s", total, answer)
+			}
+			return time.Since(start).Seconds() * 1000
+		}))
+	}
+}
+
+// soak shows that expired operations leave nothing behind.
+func soak(t *scope) {
+	const step, steps = 300_000, 5
+	upstream := proxyTo(startTrivialUpstream(t))
+	table("Distinct operations, each remembered for 10 s", "Store", "Operations", "Gateway memory, MB", "Stored, MB", "File, MB")
+	for _, name := range []string{"local", "Redis"} {
+		t.within(func(t *scope) {
+			var s store
+			if name == "Redis" {
+				s = startRedis(t)
+			}
+			g := startGateway(t, s.option, onceRule, upstream)
+			report := func(operations string) {
+				row("%s | %s | %d | %.0f | %d", name, operations, g.Memory("RssAnon")/1e6, g.Metric("store_used_bytes")/1e6, outcomeFileSize(t, g)/1e6)
+			}
+			var done float64
+			for i := 1.0; i <= steps; i++ {
+				for done < i*step {
+					_, answered := load{}.send(t, 5*time.Second, g.Process)
+					done += answered
+				}
+				report(fmt.Sprintf("%.0f", done))
+			}
+			time.Sleep(20 * time.Second)
+			report("20 s later")
+		})
+	}
+}
+
+func outcomeFileSize(t *scope, g *gateway) (size int64) {
+	testbed.Must(t, filepath.Walk(g.Dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && info.Name() == localstore.FileName {
+			size = info.Size()
+		}
+		return err
+	}))
+	return size
+}
