@@ -12,6 +12,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"sync"
 	"time"
 )
@@ -64,6 +65,7 @@ func New(store Store, config Config) *Engine {
 		host, _ := os.Hostname()
 		config.Gateway = cmp.Or(host, "unknown")
 	}
+	config.Gateway = strings.Join(strings.Fields(config.Gateway), "_")
 	e := &Engine{store: store, config: config, slots: map[string]*slot{}, flights: map[string]*flight{}}
 	e.outcomes, _ = store.(OutcomeStore)
 	e.repairs.pending = map[repairKey]*repair{}

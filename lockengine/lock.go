@@ -15,7 +15,7 @@ type LockOptions struct {
 	// Queue, if not zero, is how many callers may wait for one key on this engine.
 	Queue int
 
-	// Label describes the holder in Engine.Locks.
+	// Label describes the holder in Engine.Locks, in one line.
 	Label string
 }
 

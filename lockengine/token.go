@@ -28,12 +28,13 @@ func entryToken() string {
 	return string(appendRandom(make([]byte, 0, 24)))
 }
 
+// lockToken takes a gateway that is one word.
 func lockToken(now time.Time, gateway, label string) string {
 	b := appendRandom(append(make([]byte, 0, 160), TokenPrefix...))
 	b = strconv.AppendInt(append(b, ' '), now.UnixMilli(), 10)
-	b = append(append(b, ' '), strings.ReplaceAll(gateway, " ", "_")...)
-	b = append(append(b, ' '), label...)
-	return strings.ReplaceAll(string(b), "\n", " ")
+	b = append(append(b, ' '), gateway...)
+	label, _, _ = strings.Cut(label, "\n")
+	return string(append(append(b, ' '), label...))
 }
 
 // describeToken leaves the holder blank if another program wrote the token.

@@ -99,6 +99,10 @@ var outcomeTests = map[string]func(*rig){
 		result := r.duplicates("done")
 		r.awaitWaiters(r.a, 10)
 		r.awaitWaiters(r.b, 10)
+		// Another gateway knows only to within a round trip when an operation ended.
+		// It is sure of those who came before it last saw the operation running.
+		calls := r.calls.Load()
+		testbed.Until(r, "more looks", func() bool { return r.calls.Load() >= calls+4 })
 		r.must(claim.Settle(lockengine.Outcome{Data: []byte("done")}))
 		r.wantDuplicates(result, 0, 20)
 		r.must(r.claim(r.b, r.op()).Forget())

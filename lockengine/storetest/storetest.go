@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,10 +54,13 @@ type rig struct {
 	backend Backend
 	key     string
 	a, b    *lockengine.Engine
+	calls   atomic.Int64 // of the store, by any gateway
 }
 
 func (r *rig) gateway(name string) *lockengine.Engine {
-	e := lockengine.New(r.backend.Connect(r.T), lockengine.Config{Gateway: name})
+	e := lockengine.New(r.backend.Connect(r.T), lockengine.Config{
+		Gateway: name, OnStoreCall: func(time.Duration, error) { r.calls.Add(1) },
+	})
 	r.Cleanup(func() { r.must(e.Close()) })
 	return e
 }

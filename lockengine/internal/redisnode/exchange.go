@@ -10,44 +10,69 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// scriptCall is one EVALSHA and the operations that it carries.
-type scriptCall struct {
-	ops []*Op
-	cmd *redis.Cmd
-}
+// call is one command and the operations that it carries: a script's, or a
+// plain SET's one.
+type call []*Op
 
-// exchange makes one round trip, or two if Redis has lost the scripts. An error
+func (c call) cmd() *redis.Cmd { return &c[0].cmd }
+
+// exchange makes one round trip, and more for what that leaves open. An error
 // means that the batch should be sent again. Refusals go in each operation.
 func (n *Node) exchange(ctx context.Context, batch []*Op) error {
 	calls := n.split(batch)
 	err := n.roundTrip(ctx, calls, false)
-	unknown := slices.DeleteFunc(calls, func(c scriptCall) bool {
-		return c.cmd.Err() == nil || !redis.HasErrorPrefix(c.cmd.Err(), "NOSCRIPT")
+	unknown := slices.DeleteFunc(calls, func(c call) bool {
+		return c.cmd().Err() == nil || !redis.HasErrorPrefix(c.cmd().Err(), "NOSCRIPT")
 	})
 	if err == nil && len(unknown) > 0 {
 		err = n.roundTrip(ctx, unknown, true)
 	}
+
+	// A key that exists may hold the operation's own token, or this gateway's turn.
+	var taken []*Op
+	for _, op := range batch {
+		if op.plain && errors.Is(op.Err, redis.Nil) {
+			op.plain, taken = false, append(taken, op)
+		}
+	}
+	if err == nil && taken != nil {
+		return n.exchange(ctx, taken)
+	}
 	return err
 }
 
-func (n *Node) split(batch []*Op) (calls []scriptCall) {
-	if n.config.Cluster {
-		for i := range batch {
-			calls = append(calls, scriptCall{ops: batch[i : i+1]})
+func (n *Node) split(batch []*Op) []call {
+	calls := n.calls[:0]
+	defer func() { n.calls = calls }()
+	for i, op := range batch {
+		if op.plain || n.config.Cluster {
+			calls = append(calls, batch[i:i+1])
 		}
+	}
+	if len(calls) == len(batch) {
 		return calls
 	}
-	if !slices.ContainsFunc(batch, func(op *Op) bool { return op.script != batch[0].script }) {
-		return []scriptCall{{ops: batch}}
-	}
 	for _, s := range scripts {
-		calls = append(calls, scriptCall{ops: slices.DeleteFunc(slices.Clone(batch), func(op *Op) bool { return op.script != s })})
+		var ops call
+		for _, op := range batch {
+			if !op.plain && op.script == s {
+				ops = append(slices.Grow(ops, len(batch)-len(ops)), op)
+			}
+		}
+		if ops != nil {
+			calls = append(calls, ops)
+		}
 	}
 	return calls
 }
 
-func (n *Node) command(ctx context.Context, ops []*Op, withSource bool) *redis.Cmd {
-	start := len(n.args)
+// appendArgs builds a SET, or the call that lua/batch.lua describes. Arguments are
+// passed as pointers, which need no allocation.
+func (n *Node) appendArgs(ops call, withSource bool) {
+	if op := ops[0]; op.plain {
+		n.args = append(n.args, "set", &op.Key, &op.text, "nx", "px", &op.form.millis)
+		return
+	}
 	if s := ops[0].script; withSource {
 		n.args = append(n.args, "eval", &s.source, len(ops))
 	} else {
@@ -56,26 +81,35 @@ func (n *Node) command(ctx context.Context, ops []*Op, withSource bool) *redis.C
 	for _, op := range ops {
 		n.args = append(n.args, &op.Key)
 	}
-	n.args = append(n.args, &n.config.Channel)
-	for _, op := range ops {
-		n.args = append(append(n.args, &op.verb), op.args[:]...)
+	forms, numbers := make([]*form, 0, 8), make([]byte, len(ops))
+	n.args = append(n.args, &n.config.Channel, numbers)
+	for i, op := range ops {
+		number := slices.IndexFunc(forms, func(f *form) bool { return *f == op.form })
+		if number < 0 {
+			number, forms = len(forms), append(forms, &op.form)
+		}
+		numbers[i], n.args = byte(number), append(n.args, &op.text)
 	}
-	return redis.NewCmd(ctx, n.args[start:]...)
+	for _, f := range forms {
+		n.args = append(n.args, &f.verb, &f.millis, &f.detail)
+	}
 }
 
-func (n *Node) roundTrip(ctx context.Context, calls []scriptCall, withSource bool) error {
+func (n *Node) roundTrip(ctx context.Context, calls []call, withSource bool) error {
 	defer func() { clear(n.args); n.args = n.args[:0] }()
 	replicas := 0
-	for i := range calls {
-		calls[i].cmd = n.command(ctx, calls[i].ops, withSource)
-		if slices.ContainsFunc(calls[i].ops, func(op *Op) bool { return op.replicated }) {
+	for _, c := range calls {
+		start := len(n.args)
+		n.appendArgs(c, withSource)
+		*c.cmd() = *redis.NewCmd(ctx, n.args[start:]...)
+		if slices.ContainsFunc(c, func(op *Op) bool { return op.replicated }) {
 			replicas = n.wantedReplicas()
 		}
 	}
 
 	var wait *redis.Cmd
-	if len(calls) == 1 && replicas == 0 && !calls[0].ops[0].Asking {
-		_ = n.Client.Process(ctx, calls[0].cmd) // the error is in the command
+	if len(calls) == 1 && replicas == 0 && !calls[0][0].Asking {
+		_ = n.Client.Process(ctx, calls[0].cmd()) // the error is in the command
 	} else {
 		wait = n.pipeline(ctx, calls, replicas)
 	}
@@ -91,13 +125,13 @@ func (n *Node) roundTrip(ctx context.Context, calls []scriptCall, withSource boo
 }
 
 // pipeline ends with the batch's WAIT, which only covers its own connection.
-func (n *Node) pipeline(ctx context.Context, calls []scriptCall, replicas int) (wait *redis.Cmd) {
+func (n *Node) pipeline(ctx context.Context, calls []call, replicas int) (wait *redis.Cmd) {
 	pipe := n.Client.Pipeline()
 	for _, c := range calls {
-		if c.ops[0].Asking {
+		if c[0].Asking {
 			pipe.Do(ctx, "asking")
 		}
-		_ = pipe.Process(ctx, c.cmd) // only queues
+		_ = pipe.Process(ctx, c.cmd()) // only queues
 	}
 	if replicas > 0 {
 		deadline, _ := ctx.Deadline()
@@ -110,31 +144,44 @@ func (n *Node) pipeline(ctx context.Context, calls []scriptCall, replicas int) (
 
 // distribute gives each operation its reply. It returns an error if the
 // connection is of no further use.
-func (c scriptCall) distribute() error {
-	replies, err := c.cmd.Slice()
-	if err == nil && len(replies) != len(c.ops) {
-		err = fmt.Errorf("got %d replies to %d operations", len(replies), len(c.ops))
+func (c call) distribute() error {
+	reply, err := c.cmd().Result()
+	if err == nil {
+		replies, _ := reply.([]any) // a SET has none
+		err = c.assign(replies)
 	}
-	if err != nil {
-		fail(c.ops, err)
-		if _, refused := errors.AsType[redis.Error](err); !refused {
-			for _, op := range c.ops {
-				op.doubtful = true
-			}
-		} else if !redis.IsReadOnlyError(err) {
-			return nil
+	if err == nil {
+		return nil
+	}
+	fail(c, err)
+	if _, refused := errors.AsType[redis.Error](err); !refused {
+		for _, op := range c {
+			op.doubtful = true
 		}
-		return err
+	} else if !redis.IsReadOnlyError(err) {
+		return nil
 	}
-	for i, op := range c.ops {
-		op.Reply = replies[i]
-		op.Err, _ = replies[i].(error)
+	return err
+}
+
+func (c call) assign(replies []any) error {
+	for _, op := range c {
+		op.Reply, op.Err = int64(1), nil
+	}
+	for pair := range slices.Chunk(replies, 2) {
+		position, _ := pair[0].(int64)
+		if len(pair) < 2 || position < 1 || position > int64(len(c)) {
+			return errors.New("the script's reply does not fit its operations")
+		}
+		op := c[position-1]
+		op.Reply = pair[1]
+		op.Err, _ = pair[1].(error)
 	}
 	return nil
 }
 
 // confirmReplicas fails the claims that too few replicas have.
-func confirmReplicas(calls []scriptCall, wait *redis.Cmd, wanted int) error {
+func confirmReplicas(calls []call, wait *redis.Cmd, wanted int) error {
 	got, err := wait.Int()
 	if err == nil && got >= wanted {
 		return nil
@@ -143,7 +190,7 @@ func confirmReplicas(calls []scriptCall, wait *redis.Cmd, wanted int) error {
 		err = fmt.Errorf("%d of %d replicas acknowledged the claim in time", got, wanted)
 	}
 	for _, c := range calls {
-		for _, op := range c.ops {
+		for _, op := range c {
 			if op.replicated && op.OK() {
 				op.Err, op.doubtful = err, true
 			}

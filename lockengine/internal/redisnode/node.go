@@ -1,8 +1,8 @@
 // Package redisnode talks to one Redis primary, for redisstore and redlock.
 //
 // Operations that are waiting when the connection comes free go out together,
-// in order, as one script call. One that finds the connection free is sent at
-// once, on its caller's goroutine.
+// in one round trip. One that finds the connection free is sent at once, on its
+// caller's goroutine.
 package redisnode
 
 import (
@@ -18,7 +18,8 @@ import (
 	"github.com/idemlock/idemlock/lockengine"
 )
 
-// maxBatch keeps one script call short for Redis's other clients.
+// maxBatch keeps one script call short for Redis's other clients, and the
+// number of a form within a byte.
 const maxBatch = 256
 
 // AutoReplicas, as Config.MinReplicas, waits for one replica if there are any.
@@ -48,6 +49,7 @@ type Node struct {
 
 	// The rest belongs to the sender.
 	ready bool // the last batch was answered
+	calls []call
 	args  []any
 }
 
@@ -80,7 +82,9 @@ func (n *Node) Do(op *Op, deadline time.Time) {
 }
 
 // Go queues op, and sends it to done when it has finished. There must be room.
+// Operations on locks that are queued this way run in order.
 func (n *Node) Go(op *Op, deadline time.Time, done chan<- *Op) {
+	op.plain = false
 	if n.enqueue(op, deadline, done) {
 		n.handOver()
 	}
@@ -120,17 +124,32 @@ func (n *Node) drain() {
 			<-n.kick
 		}
 		for more := true; more; {
-			runtime.Gosched() // let callers that are ready join this batch
+			n.gather()
 			more = n.sendBatch()
 		}
 	}
 }
 
-// sendBatch sends what is queued. It reports whether more has come, in which
-// case the caller is still the sender.
+// gather lets the callers that are ready to run join the batch. It waits for no other.
+func (n *Node) gather() {
+	for before, queued := -1, 0; queued > before && queued < maxBatch; {
+		runtime.Gosched()
+		n.mu.Lock()
+		before, queued = queued, len(n.queue)
+		n.mu.Unlock()
+	}
+}
+
+// sendBatch sends what is queued. It reports whether the caller is still the
+// sender: more has come, or is likely to from the many that were just answered.
 func (n *Node) sendBatch() (more bool) {
 	n.mu.Lock()
 	batch := n.queue
+	if len(batch) == 0 {
+		n.sending = false
+		n.mu.Unlock()
+		return false
+	}
 	if len(batch) > maxBatch {
 		batch, n.queue = batch[:maxBatch:maxBatch], batch[maxBatch:]
 	} else {
@@ -161,7 +180,7 @@ func (n *Node) sendBatch() (more bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.spare = batch[:0]
-	n.sending = len(n.queue) > 0
+	n.sending = len(n.queue) > 0 || len(batch) > 1
 	return n.sending
 }
 
@@ -183,6 +202,10 @@ func (n *Node) send(batch []*Op, deadline time.Time) (err error) {
 		if n.ready {
 			err = n.exchange(ctx, batch)
 			n.ready = err == nil
+			for _, op := range batch {
+				// What was answered before the exchange failed has been applied.
+				op.doubtful = op.doubtful || err != nil && op.Err == nil
+			}
 		}
 		if err == nil || errors.Is(err, redis.ErrClosed) || !time.Now().Before(deadline) {
 			break

@@ -45,20 +45,29 @@ type Op struct {
 	Err   error
 
 	script     *script
-	verb       string
-	args       [3]any
-	replicated bool // a reply of 1 must reach the replicas
-	doubtful   bool // it was sent and no reply came, so it may have been applied
+	text       string // the argument that is its own
+	form       form
+	plain      bool      // try SET NX first, which costs Redis less than a script
+	replicated bool      // a reply of 1 must reach the replicas
+	doubtful   bool      // it was sent and no reply came, so it may have been applied
+	cmd        redis.Cmd // of the call in which it is first
 	deadline   time.Time
 	own        chan *Op
 	done       chan<- *Op
 }
 
+// form is the part of an operation that others in its batch may share.
+type form struct {
+	verb   string
+	millis int64
+	detail string
+}
+
 var opPool = sync.Pool{New: func() any { return &Op{own: make(chan *Op, 1)} }}
 
-func newOp(s *script, verb, key string, a, b, c any) *Op {
+func newOp(s *script, key, text string, f form) *Op {
 	op := opPool.Get().(*Op)
-	*op = Op{Key: key, script: s, verb: verb, args: [3]any{a, b, c}, own: op.own}
+	op.script, op.Key, op.text, op.form = s, key, text, f
 	return op
 }
 
@@ -80,41 +89,42 @@ func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseco
 
 // Acquire is the operation of lockengine.Store.Acquire.
 func Acquire(key, token string, ttl time.Duration, waiters int) *Op {
-	op := newOp(locksScript, "acquire", key, token, millis(ttl), waiters)
-	op.replicated = true
+	op := newOp(locksScript, key, token, form{"acquire", millis(ttl), strconv.Itoa(waiters)})
+	op.replicated, op.plain = true, waiters == 0
 	return op
 }
 
 // Renew is the operation of lockengine.Store.Renew.
 func Renew(key, token string, ttl time.Duration) *Op {
-	return newOp(locksScript, "renew", key, token, millis(ttl), "")
+	return newOp(locksScript, key, token, form{verb: "renew", millis: millis(ttl)})
 }
 
 // Release is the operation of lockengine.Store.Release.
-func Release(key, token string) *Op { return newOp(locksScript, "release", key, token, "", "") }
+func Release(key, token string) *Op { return newOp(locksScript, key, token, form{verb: "release"}) }
 
 // Revoke is the operation of lockengine.Store.Revoke. Its reply is the token.
-func Revoke(key string) *Op { return newOp(locksScript, "revoke", key, revokedChannel, "", "") }
+func Revoke(key string) *Op { return newOp(locksScript, key, revokedChannel, form{verb: "revoke"}) }
 
 // Swap is the operation of lockengine.OutcomeStore.Swap.
 func Swap(key, old string, next lockengine.Entry) *Op {
-	var value []byte
+	var value string
 	if next.Token != "" {
-		value = make([]byte, 0, len(next.Token)+1+len(next.Data))
-		value = append(append(append(value, next.Token...), '\n'), next.Data...)
+		value = next.Token + "\n" + string(next.Data)
 	}
-	op := newOp(entriesScript, "swap", key, old, millis(next.TTL), value)
+	op := newOp(entriesScript, key, value, form{"swap", millis(next.TTL), old})
 	// A renewal or a deletion that a failover loses errs on the safe side.
 	op.replicated = next.Token != "" && next.Token != old
 	return op
 }
 
 // Get is the operation of lockengine.OutcomeStore.Get.
-func Get(key string, watch bool) *Op { return newOp(entriesScript, "get", key, watch, "", "") }
+func Get(key string, watch bool) *Op {
+	return newOp(entriesScript, key, strconv.FormatBool(watch), form{verb: "get"})
+}
 
 // Mark is the operation of lockengine.OutcomeStore.Mark.
 func Mark(key, token string, ttl time.Duration) *Op {
-	return newOp(entriesScript, "mark", key, token, millis(ttl), "")
+	return newOp(entriesScript, key, token, form{verb: "mark", millis: millis(ttl)})
 }
 
 // Entry returns what a Swap or a Get found.

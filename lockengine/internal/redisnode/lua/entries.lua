@@ -13,7 +13,7 @@ local function found(key, value)
   return { value, call('PTTL', key) }
 end
 
-function verbs.swap(key, old, ttl, next)
+function verbs.swap(key, next, ttl, old)
   local value = call('GET', key)
   if not value and old == '' and next ~= '' then
     call('SET', key, next, 'PX', ttl)
@@ -39,7 +39,7 @@ end
 
 function verbs.get(key, watch)
   local value = call('GET', key)
-  if value and watch == '1' then
+  if value and watch == 'true' then
     local token, watchers, stop = parse(value)
     if not string.find(watchers, '\t' .. me, 1, true) then
       redis.pcall('SET', key, token .. watchers .. '\t' .. me .. string.sub(value, stop), 'KEEPTTL')
