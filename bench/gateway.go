@@ -63,7 +63,7 @@ func storm(t *scope) {
 		for _, s := range []setup{
 			{name: "lock refuses", rules: stuck + "lock order:{header.X-User-Id}", outcome: policy.Busy, load: running},
 			{name: "once refuses", rules: stuck + "once", outcome: policy.InProgress, load: running},
-			{name: "once replays", rules: "once", outcome: policy.Replayed, load: same},
+			{name: "once replays", rules: "once {\nwait 10s\n}", outcome: policy.Replayed, load: same},
 		} {
 			if s.name += ", " + name; name == "Redis" {
 				s.store = startRedis(t)

@@ -102,7 +102,7 @@ func newPooledStore(kind string, spec StoreSpec, gateway string) (*pooledStore, 
 			s.close = func() error { return errors.Join(engine.Close(), shadow.Close()) }
 		}
 		s.isOpen.Store(true)
-		return &guard.Store{Engine: engine, Shadow: guard.NewShadow(shadow), Scope: s.name + " " + spec.Prefix}
+		return &guard.Store{Engine: engine, Shadow: guard.NewShadow(shadow, spec.InProcess), Scope: s.name + " " + spec.Prefix}
 	})
 	return s, nil
 }

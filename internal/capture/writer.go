@@ -7,6 +7,7 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 )
 
@@ -103,12 +104,21 @@ func (w *Writer) Write(p []byte) (int, error) {
 		body = p[:min(int64(len(p)), w.declared-w.written)]
 	}
 	w.written += int64(len(body))
-	w.kept = append(w.kept, body[:min(len(body), w.options.Keep-len(w.kept))]...)
+	w.keep(body[:min(len(body), w.options.Keep-len(w.kept))])
 	if w.direct && !w.failed {
 		return w.under.Write(p)
 	}
 	w.queue(body, false)
 	return len(p), nil
+}
+
+// keep grows in large steps, since append's would copy a long body many times.
+func (w *Writer) keep(p []byte) {
+	if need := len(w.kept) + len(p); need > cap(w.kept) {
+		size := min(max(int64(need), 2*int64(len(w.kept)), w.declared), int64(w.options.Keep))
+		w.kept = slices.Grow(w.kept, int(size)-len(w.kept))
+	}
+	w.kept = append(w.kept, p...)
 }
 
 // FlushError is what http.ResponseController calls.

@@ -25,5 +25,10 @@ func Match(pattern, s string) bool {
 
 // Any reports whether one of the patterns covers s.
 func Any(patterns []string, s string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return Match(pattern, s) })
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return mayStartAlike(pattern, s) && Match(pattern, s) })
+}
+
+// mayStartAlike rules out most of a long list cheaply.
+func mayStartAlike(pattern, s string) bool {
+	return pattern == "" || s == "" || pattern[0] == s[0] || pattern[0] == '*'
 }

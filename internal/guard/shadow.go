@@ -14,12 +14,13 @@ const (
 	maxLaneBacklog = 64
 )
 
-// Shadow plays observed requests against a store in the background. The steps
-// of one key run in the order in which they happened.
+// Shadow plays observed requests against a store, in the background if that can
+// stall. The steps of one key run in the order in which they happened.
 type Shadow struct {
-	store Store
-	seed  maphash.Seed
-	lanes [shadowLanes]lane
+	store    Store
+	inMemory bool
+	seed     maphash.Seed
+	lanes    [shadowLanes]lane
 }
 
 type lane struct {
@@ -28,8 +29,8 @@ type lane struct {
 }
 
 // NewShadow returns a shadow on engine.
-func NewShadow(engine *lockengine.Engine) *Shadow {
-	return &Shadow{store: Store{Engine: engine}, seed: maphash.MakeSeed()}
+func NewShadow(engine *lockengine.Engine, inMemory bool) *Shadow {
+	return &Shadow{store: Store{Engine: engine}, inMemory: inMemory, seed: maphash.MakeSeed()}
 }
 
 // shadowKeys keeps observed keys apart from enforced ones. Lock rules that
@@ -48,6 +49,10 @@ func shadowKeys(rule *Rule, keys ...string) []string {
 
 // add queues a step. It refuses an optional one if the lane is behind.
 func (s *Shadow) add(key string, optional bool, step func()) bool {
+	if s.inMemory {
+		step()
+		return true
+	}
 	l := &s.lanes[maphash.String(s.seed, key)%shadowLanes]
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -85,6 +85,19 @@ func TestSecondGatewayOnTheDirectoryIsRefused(t *testing.T) {
 	testbed.Must(t, s.Close())
 }
 
+// testdata/v1 was written by the first release, and is never written again.
+func TestFileOfFormatVersion1(t *testing.T) {
+	dir := t.TempDir()
+	testbed.Must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	s := localstore.New(dir, 0)
+	for key, want := range map[string]string{"shop/a": "first", "shop/b": "\x00\xff\n", "shop/expired": ""} {
+		if entry, err := s.Get(key, false); err != nil || string(entry.Data) != want || (entry.Token == "t") != (want != "") {
+			t.Errorf("%s: got %+v, %v", key, entry, err)
+		}
+	}
+	testbed.Must(t, s.Close())
+}
+
 func TestNewerFormatIsRefused(t *testing.T) {
 	dir, _ := filled(t)
 	db, err := bolt.Open(filepath.Join(dir, localstore.FileName), 0o600, nil)

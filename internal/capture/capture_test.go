@@ -1,0 +1,87 @@
+package capture_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"testing"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/idemlock/idemlock/internal/capture"
+	"github.com/idemlock/idemlock/internal/testbed"
+)
+
+func TestReplayIsDecodedOnlyForAClientThatNeedsIt(t *testing.T) {
+	const text = "thank you for your order"
+	for coding, newWriter := range map[string]func(io.Writer) io.WriteCloser{
+		"gzip":    func(w io.Writer) io.WriteCloser { return gzip.NewWriter(w) },
+		"deflate": func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) },
+		"br":      func(w io.Writer) io.WriteCloser { return brotli.NewWriter(w) },
+		"zstd":    func(w io.Writer) io.WriteCloser { z, _ := zstd.NewWriter(w); return z },
+	} {
+		var packed bytes.Buffer
+		w := newWriter(&packed)
+		_, err := io.WriteString(w, text)
+		testbed.Must(t, errors.Join(err, w.Close()))
+		stored := capture.Stored{Status: 201, Edits: capture.Edits(nil, http.Header{"Content-Encoding": {coding}}), Body: packed.Bytes()}
+
+		for accept, want := range map[string][2]string{
+			"":                       {"", text},
+			coding + ";q=0":          {"", text},
+			"x, " + coding + ";q=.5": {coding, packed.String()},
+		} {
+			replay, err := stored.For(http.Header{"Accept-Encoding": {accept}}, true)
+			client := httptest.NewRecorder()
+			testbed.Must(t, errors.Join(err, replay.Send(client)))
+			if got := [2]string{client.Header().Get("Content-Encoding"), client.Body.String()}; got != want || client.Code != 201 {
+				t.Errorf("%s for %q: got %d %q", coding, accept, client.Code, got)
+			}
+		}
+	}
+}
+
+func TestUnknownCodingIsNotReplayedToAClientThatLacksIt(t *testing.T) {
+	stored := capture.Stored{Status: 200, Edits: capture.Edits(nil, http.Header{"Content-Encoding": {"lzma"}}), Body: []byte("x")}
+	if _, err := stored.For(http.Header{}, true); !errors.Is(err, capture.ErrCoding) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+type deaf struct{}
+
+func (deaf) OnHeader(int, http.Header) bool { return false }
+
+func TestAnyWritesReachTheClientAndTheCopy(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for round := range 60 {
+		body := make([]byte, random.IntN(1<<(2+round%20)))
+		_, _ = rand.NewChaCha8([32]byte{byte(round)}).Read(body)
+		keep, client := random.IntN(2*len(body)+1), httptest.NewRecorder()
+
+		var w capture.Writer
+		w.Init(client, capture.Options{Client: t.Context(), Keep: keep, Listener: deaf{}})
+		if random.IntN(2) == 0 {
+			w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		}
+		w.WriteHeader(http.StatusOK)
+		for rest := body; len(rest) > 0; {
+			n, err := w.Write(rest[:1+random.IntN(len(rest))])
+			testbed.Must(t, err)
+			if rest = rest[n:]; random.IntN(3) == 0 {
+				w.Flush()
+			}
+		}
+		response := w.End()
+		if !w.Finish() || response.Cut || !bytes.Equal(client.Body.Bytes(), body) || !bytes.Equal(response.Body, body[:min(keep, len(body))]) {
+			t.Fatalf("round %d: of %d bytes, %d were sent and %d kept, with a limit of %d", round, len(body), client.Body.Len(), len(response.Body), keep)
+		}
+	}
+}
