@@ -1,5 +1,5 @@
 // Command bench measures idemlock next to its peers, and prints Markdown tables.
-// It needs Linux, and the programs that integration/test.sh installs.
+// It needs Linux, and the programs that "integration/install.sh bench" installs.
 //
 //	go run -C bench . [flags] [section...]
 package main

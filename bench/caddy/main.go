@@ -3,6 +3,7 @@
 package main
 
 import (
+	"io"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
@@ -65,6 +66,10 @@ func (park) CaddyModule() caddy.ModuleInfo {
 }
 
 func (park) ServeHTTP(_ http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	// net/http watches for the client to leave only once the body has been read.
+	if _, err := io.Copy(io.Discard, r.Body); err != nil {
+		return err
+	}
 	<-r.Context().Done()
 	return nil
 }

@@ -24,10 +24,15 @@ import (
 // and all of these. Writing in position order keeps a commit to a few pages.
 const formatVersion = "1"
 
+// A row over maxSharedRow bytes is in a bucket of its own at its position, under
+// the key "row". bbolt would otherwise write it again whenever a neighbour changes.
+const maxSharedRow = 16 << 10
+
 var (
 	metaBucket    = []byte("meta")
 	versionKey    = []byte("version")
 	entriesBucket = []byte("entries")
+	rowKey        = []byte("row")
 	castagnoli    = crc32.MakeTable(crc32.Castagnoli)
 
 	errVersion = errors.New("unknown format version")
@@ -41,6 +46,32 @@ type row struct {
 }
 
 func positionKey(position uint64) []byte { return binary.BigEndian.AppendUint64(nil, position) }
+
+func getRow(entries *bolt.Bucket, key []byte) []byte {
+	if own := entries.Bucket(key); own != nil {
+		return own.Get(rowKey)
+	}
+	return entries.Get(key)
+}
+
+func putRow(entries *bolt.Bucket, key, value []byte) error {
+	if len(value) <= maxSharedRow {
+		return entries.Put(key, value)
+	}
+	own, err := entries.CreateBucketIfNotExists(key)
+	if err != nil {
+		return err
+	}
+	return own.Put(rowKey, value)
+}
+
+func deleteRow(entries *bolt.Bucket, key []byte) error {
+	err := entries.Delete(key)
+	if errors.Is(err, bolterrors.ErrIncompatibleValue) {
+		return entries.DeleteBucket(key)
+	}
+	return err
+}
 
 func checksum(position uint64, body []byte) uint32 {
 	return crc32.Update(uint32(position), castagnoli, body)
@@ -152,8 +183,9 @@ func readRows(path string) (rows []row, err error) {
 			return errors.New("a bucket is missing")
 		}
 		var last []byte
-		return entries.ForEach(func(k, v []byte) error {
-			if len(k) != 8 || bytes.Compare(k, last) <= 0 || entries.Get(k) == nil {
+		return entries.ForEach(func(k, _ []byte) error {
+			v := getRow(entries, k)
+			if len(k) != 8 || bytes.Compare(k, last) <= 0 || v == nil {
 				return errors.New("entries are out of order")
 			}
 			last = k

@@ -87,7 +87,7 @@ func (j *journal) Data(position uint64) (data []byte, err error) {
 	if value == nil {
 		err = surviveDamage(func() error {
 			return j.db.View(func(tx *bolt.Tx) error {
-				value = bytes.Clone(tx.Bucket(entriesBucket).Get(positionKey(position)))
+				value = bytes.Clone(getRow(tx.Bucket(entriesBucket), positionKey(position)))
 				return nil
 			})
 		})
@@ -198,12 +198,12 @@ func (c *commit) apply(tx *bolt.Tx) error {
 	entries := tx.Bucket(entriesBucket)
 	entries.FillPercent = 1 // rows are only ever appended
 	for _, position := range c.deletes {
-		if err := entries.Delete(positionKey(position)); err != nil {
+		if err := deleteRow(entries, positionKey(position)); err != nil {
 			return err
 		}
 	}
 	for _, position := range slices.Sorted(maps.Keys(c.puts)) {
-		if err := entries.Put(positionKey(position), c.puts[position]); err != nil {
+		if err := putRow(entries, positionKey(position), c.puts[position]); err != nil {
 			return err
 		}
 	}

@@ -90,9 +90,9 @@ func TestFileOfFormatVersion1(t *testing.T) {
 	dir := t.TempDir()
 	testbed.Must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	s := localstore.New(dir, 0)
-	for key, want := range map[string]string{"shop/a": "first", "shop/b": "\x00\xff\n", "shop/expired": ""} {
+	for key, want := range map[string]string{"shop/a": "first", "shop/b": strings.Repeat("\x00\xff\n", 6000), "shop/expired": ""} {
 		if entry, err := s.Get(key, false); err != nil || string(entry.Data) != want || (entry.Token == "t") != (want != "") {
-			t.Errorf("%s: got %+v, %v", key, entry, err)
+			t.Errorf("%s: got %.40q, %v", key, entry.Data, err)
 		}
 	}
 	testbed.Must(t, s.Close())
