@@ -4,7 +4,11 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-integration/install.sh
+# Caddy compiles while the packages install. All builds share these flags, and so
+# that compilation.
+go build -race -trimpath ./caddymodule github.com/caddyserver/caddy/v2/modules/standard &
+compiling=$!
+integration/install.sh || { kill $compiling; exit 1; }
+wait $compiling
 
-# The same flags as the gateway that the tests build, so both share one compilation.
 exec go test -race -trimpath -vet=off -tags integration -count 1 -p 2 -parallel 6 -timeout 20m ./... "$@"

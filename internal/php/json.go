@@ -82,7 +82,7 @@ func (r *Request) jsonValues(text string, path []string) ([]string, error) {
 
 type jsonValue struct{ gjson.Result }
 
-func (v jsonValue) scalar() (string, bool, error) {
+func (v jsonValue) Scalar() (string, bool, error) {
 	switch v.Type {
 	case gjson.JSON:
 		return "", false, nil
@@ -100,8 +100,8 @@ func (v jsonValue) scalar() (string, bool, error) {
 	return v.Str, true, nil
 }
 
-// item takes the last of repeated members, where gjson.Get takes the first.
-func (v jsonValue) item(name string) (item jsonValue, found bool) {
+// Item takes the last of repeated members, where gjson.Get takes the first.
+func (v jsonValue) Item(name string) (item jsonValue, found bool) {
 	isList, index := v.IsArray(), -1
 	if isList {
 		var err error
@@ -118,7 +118,7 @@ func (v jsonValue) item(name string) (item jsonValue, found bool) {
 	return item, found
 }
 
-// each yields a repeated member more than once, which can only add a lock.
-func (v jsonValue) each(f func(jsonValue) bool) {
+// Each yields a repeated member more than once, which can only add a lock.
+func (v jsonValue) Each(f func(jsonValue) bool) {
 	v.ForEach(func(_, value gjson.Result) bool { return f(jsonValue{value}) })
 }

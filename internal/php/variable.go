@@ -156,11 +156,11 @@ func (v *variable) values() ([]string, error) {
 	return collect(nil, &v.root, v.path)
 }
 
-func (n *node) scalar() (string, bool, error) { return n.value, n.items == nil, nil }
+func (n *node) Scalar() (string, bool, error) { return n.value, n.items == nil, nil }
 
-func (n *node) item(key string) (*node, bool) { return n.items[key], n.items[key] != nil }
+func (n *node) Item(key string) (*node, bool) { return n.items[key], n.items[key] != nil }
 
-func (n *node) each(f func(*node) bool) {
+func (n *node) Each(f func(*node) bool) {
 	for _, key := range n.keys {
 		if !f(n.items[key]) {
 			return
@@ -170,15 +170,15 @@ func (n *node) each(f func(*node) bool) {
 
 // tree is a decoded form or JSON value.
 type tree[T any] interface {
-	scalar() (value string, isScalar bool, err error)
-	item(key string) (T, bool)
-	each(func(T) bool)
+	Scalar() (value string, isScalar bool, err error)
+	Item(key string) (T, bool)
+	Each(func(T) bool)
 }
 
 // collect appends the values at path. An item that lacks the rest of the path
 // gives an empty value, so that no item goes unnoticed.
 func collect[T tree[T]](values []string, n T, path []string) ([]string, error) {
-	value, isScalar, err := n.scalar()
+	value, isScalar, err := n.Scalar()
 	switch {
 	case len(path) == 0 && !isScalar:
 		return nil, errNotScalar
@@ -191,12 +191,12 @@ func collect[T tree[T]](values []string, n T, path []string) ([]string, error) {
 	case isScalar:
 		return values, nil
 	case path[0] != Wildcard:
-		if item, ok := n.item(path[0]); ok {
+		if item, ok := n.Item(path[0]); ok {
 			return collect(values, item, path[1:])
 		}
 		return values, nil
 	}
-	n.each(func(item T) bool {
+	n.Each(func(item T) bool {
 		before := len(values)
 		if values, err = collect(values, item, path[1:]); err == nil && len(values) == before {
 			values = append(values, "")

@@ -67,7 +67,7 @@ func (b *Body) Read(r io.Reader, declared, limit int64) error {
 		case b.Size() > limit:
 			return ErrTooLarge
 		case err == nil:
-		case err != io.EOF: //nolint:errorlint // only a bare EOF is a clean end
+		case err != io.EOF: // only a bare EOF is a clean end
 			return err
 		case b.Size() < declared:
 			return io.ErrUnexpectedEOF
