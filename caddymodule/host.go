@@ -19,23 +19,22 @@ import (
 // host is Caddy as one rule sees it.
 type host struct {
 	*meter
-	rule  *Rule
-	store *storeUse
+	rule *Rule
 }
 
-func newHost(rule *Rule, store *storeUse) *host {
-	return &host{meter: newMeter(rule.app, rule.guard, store.pooled.name), rule: rule, store: store}
+func newHost(rule *Rule) *host {
+	return &host{meter: newMeter(rule.app, rule.guard, rule.store.pooled.name), rule: rule}
 }
 
 func (h *host) Retain() (*guard.Store, error) {
-	pooled, err := h.store.retain()
+	pooled, err := h.rule.store.retain()
 	if err != nil {
 		return nil, err
 	}
 	return pooled.open(), nil
 }
 
-func (h *host) Release() { h.store.release() }
+func (h *host) Release() { h.rule.store.release() }
 
 func replacer(r *http.Request) *caddy.Replacer {
 	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)

@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -15,22 +16,45 @@ import (
 // order, so it runs on the first request.
 func (a *App) link() {
 	for _, server := range a.http.Servers {
-		linkRoutes(server.Routes, 0, 0)
+		var all ranker
+		all.rank(server.Routes, nil, 0, 0)
 		if server.Errors != nil {
-			linkRoutes(server.Errors.Routes, 0, 0)
+			all.rank(server.Errors.Routes, nil, 0, 0)
 		}
 		for _, route := range server.NamedRoutes {
-			linkRoutes(caddyhttp.RouteList{*route}, 0, 1)
+			all.rank(caddyhttp.RouteList{*route}, slices.Clone(all), 0, 1)
+		}
+	}
+	a.linkStores()
+}
+
+// linkStores tells each once rule where else a caller's earlier write may be remembered.
+func (a *App) linkStores() {
+	byPayload := map[*pooledStore]guard.Host{}
+	for _, r := range a.rules {
+		if once := r.guard.Once; once != nil && !r.Observe && len(r.guard.Keys) == 0 && !once.HeaderRequired {
+			byPayload[r.store.pooled] = r.guard.Host
+		}
+	}
+	for _, r := range a.rules {
+		for store, host := range byPayload {
+			if once := r.guard.Once; once != nil && (r.Observe || store != r.store.pooled) {
+				once.Elsewhere = append(once.Elsewhere, host)
+			}
 		}
 	}
 }
 
-// linkRoutes ranks rules by the longest path that leads to them, then by their
-// depth, and then by their own matcher.
-func linkRoutes(routes caddyhttp.RouteList, enclosing, depth int) {
-	var neighbours []*guard.Once // the rules directly before this one
+// ranker holds the rules that it has ranked.
+type ranker []*guard.Once
+
+// rank ranks rules by the longest path that leads to them, then by their depth,
+// and then by their own matcher. It takes the rules that a request may have met
+// before these routes, and returns those that it may have met after them.
+func (k *ranker) rank(routes caddyhttp.RouteList, met []*guard.Once, enclosing, depth int) []*guard.Once {
+	neighbours := len(met) // from here on, met are directly before the next rule
 	for _, route := range routes {
-		own := specificity(route.MatcherSets)
+		own, before := specificity(route.MatcherSets), len(met)
 		longest := enclosing
 		if own > anyMatcher {
 			longest = max(longest, own)
@@ -39,9 +63,9 @@ func linkRoutes(routes caddyhttp.RouteList, enclosing, depth int) {
 			o, isOnce := handler.(*Once)
 			if !isOnce {
 				if sub, ok := handler.(*caddyhttp.Subroute); ok {
-					linkRoutes(sub.Routes, longest, depth+1)
+					met = k.rank(sub.Routes, met, longest, depth+1)
 				}
-				neighbours = nil
+				neighbours = len(met)
 				continue
 			}
 			once := o.guard.Once
@@ -49,14 +73,20 @@ func linkRoutes(routes caddyhttp.RouteList, enclosing, depth int) {
 			if o.Window == nil && own > 0 {
 				once.Window = policy.DefaultWindow
 			}
-			for _, earlier := range neighbours {
-				if earlier.Rank < once.Rank {
+			for i, earlier := range met {
+				if earlier.Rank < once.Rank && i >= neighbours {
 					earlier.Rivals = append(earlier.Rivals, guard.Rival{Rule: o.guard, Matches: matches(route.MatcherSets)})
+				} else if earlier.Rank < once.Rank {
+					earlier.MayStandDown = true
 				}
 			}
-			neighbours = append(neighbours, once)
+			met, *k = append(met, once), append(*k, once)
+		}
+		if route.Terminal {
+			met, neighbours = met[:before], min(neighbours, before)
 		}
 	}
+	return met
 }
 
 func matches(sets caddyhttp.MatcherSets) func(*http.Request) bool {

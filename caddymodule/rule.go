@@ -71,6 +71,7 @@ type Rule struct {
 
 	app    *App
 	server *caddyhttp.Server
+	store  *storeUse
 	guard  *guard.Rule
 }
 
@@ -173,8 +174,7 @@ func (r *Rule) provision(ctx caddy.Context, name string, dir directive) (err err
 	if r.app.http, err = loadApp[*caddyhttp.App](ctx, "http"); err != nil {
 		return err
 	}
-	store, err := r.loadStore(ctx)
-	if err != nil {
+	if r.store, err = r.loadStore(ctx); err != nil {
 		return err
 	}
 	for reason, routes := range r.On {
@@ -182,7 +182,7 @@ func (r *Rule) provision(ctx caddy.Context, name string, dir directive) (err err
 			return fmt.Errorf("on %s: %w", reason, err)
 		}
 	}
-	r.guard.Host = newHost(r, store)
+	r.guard.Host = newHost(r)
 	r.app.rules = append(r.app.rules, r)
 	return nil
 }

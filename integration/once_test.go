@@ -151,6 +151,64 @@ func TestQuantityTwoThreeTwoIsThreeWrites(t *testing.T) {
 	})
 }
 
+func TestAWriteUnderAnyOnceRuleComesBetween(t *testing.T) {
+	const cart = "once /cart {\nwindow 1h\n}\n"
+	for name, rules := range map[string]string{
+		"observing":        cart + "once {\nobserve\n}",
+		"lacking its key":  cart + "once /other k:{form.absent} {\nobserve\n}",
+		"on another store": cart + "once /other {\nstore memory\n}",
+		"ignoring cookies": cart + "once /other {\nignore cookie.theme\n}",
+		"further out":      "once\nhandle /cart* {\n" + cart + "}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := newSite(t).gateway(rules)
+			add := post("/cart", "add=7", session+"; theme=dark")
+			g.send(add).is("200")
+			g.send(add).is("200 replayed")
+			g.send(post("/other", "remove=7", session+"; theme=dark")).is("200")
+			g.send(add).is("200")
+		})
+	}
+}
+
+func TestTwoConnectionsToOneRedisAreOneStore(t *testing.T) {
+	s := newSite(t).onRedis()
+	g := s.gateway("once /a {\nwindow 1h\n}\nonce /b {\n" + s.store + " {\ntimeout 5s\n}\n}")
+	first := g.send(post("/a", "a=1", session)).is("200")
+	g.send(post("/a", "a=1", session)).replays(first)
+}
+
+func TestOuterRuleIsNoOtherWriteToAnInnerOne(t *testing.T) {
+	const inner = "\nhandle /api/* {\nonce /api/a {\nwindow 1h\nignore form.nonce\n}\n}"
+	for _, outer := range []string{"once", "once {\nobserve\n}", "once k:{form.absent} {\nmissing pass\n}"} {
+		t.Run(outer, func(t *testing.T) {
+			g := newSite(t).gateway(outer + inner)
+			first := g.send(post("/api/a", "a=1&nonce=1", session)).is("200")
+			g.send(post("/api/a", "a=1&nonce=2", session)).replays(first)
+		})
+	}
+}
+
+func TestRedirectThatIsNotTheApplicationsIsForgotten(t *testing.T) {
+	s := newSite(t)
+	root, auth := testbed.Dir(t), testbed.StartNginx(t, "", "", `if ($http_x_login = "") { return 302 /login; } return 204;`)
+	testbed.WriteFile(t, root, "pay/index.php", "<?php require '"+shopRoot+"/probe.php';")
+	s.upstream = fmt.Sprintf("root * %s\nphp_fastcgi %s", root, s.php.Addr)
+	g := s.gateway("once pay:{form.order}\nhandle /pay/private {\nforward_auth " + auth.Addr + " {\nuri /\n}\nrewrite * /pay/\n}")
+
+	g.send(post("/pay", "order=1", session)).is("308")
+	g.send(post("/pay/", "order=1", session)).is("200")
+
+	g.send(post("/pay/private", "order=2", session)).is("302")
+	equal(t, "runs before the login", len(s.rows("runs")), 1)
+	g.send(post("/pay/", "order=2", session)).is("200")
+
+	own := post("/pay/", "order=3", session, "X-Status: 302", "X-Add: Location: /thanks")
+	g.send(own).is("302")
+	g.send(own).is("302 replayed")
+	s.wantRows("runs", 3)
+}
+
 func TestWindowEndsAndIsZeroWithoutAMatcher(t *testing.T) {
 	s := newSite(t)
 	g := s.gateway("once\nonce /brief {\nwindow 100ms\n}")

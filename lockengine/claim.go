@@ -53,12 +53,7 @@ func (c *Claim) Settle(outcome Outcome) error {
 	written, err := c.write(c.token, entry, revising)
 	if err != nil && !revising {
 		c.closed = true
-		old := c.token
-		c.engine.repairs.add(repairKey{c.op.Key, true}, max(outcome.Remember, repairFor), func() error {
-			left := time.Until(end)
-			_, err := c.write(old, record.encode(left, max(left, linger)), true)
-			return err
-		})
+		c.settleLater(record, outcome.Brief, end)
 	}
 	c.token = record.token
 
@@ -70,6 +65,18 @@ func (c *Claim) Settle(outcome Outcome) error {
 		return ErrLost
 	}
 	return err
+}
+
+func (c *Claim) settleLater(record *Record, brief []byte, end time.Time) {
+	if brief != nil {
+		record = &Record{State: Settled, Data: brief, Ended: record.Ended, token: entryToken(), sequences: record.sequences}
+	}
+	old := c.token
+	c.engine.repairs.add(repairKey{c.op.Key, true}, max(time.Until(end), repairFor), func() error {
+		left := time.Until(end)
+		_, err := c.write(old, record.encode(left, max(left, linger)), true)
+		return err
+	})
 }
 
 // write puts entry in place of old. If the store has dropped the claim and

@@ -25,6 +25,9 @@ type Operation struct {
 	// Follow is how long to keep track of what begins next in Sequences. It must
 	// cover the Remember of the outcomes that yield.
 	Follow time.Duration
+
+	// AdvanceLater leaves it to the holder of the claim to call Advance.
+	AdvanceLater bool
 }
 
 // Begin claims an operation. It returns a claim, which the caller must settle
@@ -75,7 +78,7 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 		e.found(f, current, start)
 		return nil
 	}
-	if err == nil {
+	if err == nil && !op.AdvanceLater {
 		err = e.Advance(op)
 	}
 	if err != nil {

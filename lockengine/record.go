@@ -22,6 +22,10 @@ const (
 type Outcome struct {
 	Data []byte
 
+	// Brief, if set, takes the place of Data when a failed write is retried, so
+	// that an outcome too large for the store's time-out cannot block the store.
+	Brief []byte
+
 	// Remember is how long later calls of Begin get Data. Calls that are
 	// already waiting get it even if Remember is zero.
 	Remember time.Duration

@@ -103,9 +103,6 @@ func (req *request) divert(cause error, app Application) error {
 	case *Refusal:
 		return req.refuse(cause)
 	case *pass:
-		if rule.Once != nil {
-			req.interrupt()
-		}
 		return req.pass(cause.cause, app)
 	}
 	if req.client.Err() != nil && errors.Is(cause, req.client.Err()) {
@@ -123,6 +120,13 @@ func (req *request) pass(cause Cause, app Application) error {
 	req.decision.Cause = cause
 	req.decide(policy.Passed)
 	req.rule.Host.Count(&req.decision)
+	if once := req.rule.Once; once != nil && cause != StoreError && !isSafe(req.r.Method) {
+		if advance := req.unguardedWrite(); once.MayStandDown {
+			defer advance()
+		} else {
+			advance()
+		}
+	}
 	return app.ServeHTTP(req.w, req.forward(req))
 }
 

@@ -13,8 +13,14 @@ import (
 	"github.com/idemlock/idemlock/lockengine"
 )
 
-// maxJudged is how much of a response's body a success block is sure to see.
-const maxJudged = 1 << 20
+const (
+	// maxJudged is how much of a response's body a success block is sure to see.
+	maxJudged = 1 << 20
+
+	// maxRetried is the largest response that is offered again to a store that
+	// failed to take it. Its size may be the cause.
+	maxRetried = 256 << 10
+)
 
 type onceTicket struct {
 	operation
@@ -29,6 +35,7 @@ type onceTicket struct {
 
 	before      http.Header // as outer handlers left it
 	headMatches bool
+	advanced    bool
 	record
 }
 
@@ -57,7 +64,7 @@ func (t *onceTicket) toBegin(op *operation) lockengine.Operation {
 func (t *onceTicket) claim(ctx context.Context, store *Store, patient bool) error {
 	op := t.toBegin(&t.operation)
 	if patient {
-		op.Wait = t.once.WaitFor(t.kind)
+		op.Wait, op.AdvanceLater = t.once.WaitFor(t.kind), t.once.MayStandDown
 	} else {
 		op.Key, op.Sequences = shadowKeys(t.req.rule, op.Key)[0], shadowKeys(nil, op.Sequences...)
 	}
@@ -76,7 +83,11 @@ func (t *onceTicket) claim(ctx context.Context, store *Store, patient bool) erro
 	return &replay{ticket: t, found: found, first: first}
 }
 
-func (t *onceTicket) begin() { t.before = maps.Clone(t.req.w.Header()) }
+func (t *onceTicket) begin() {
+	if t.before = maps.Clone(t.req.w.Header()); !t.once.MayStandDown {
+		t.advance()
+	}
+}
 
 func (t *onceTicket) keep() (size int, exclusive bool) {
 	enforcing := !t.req.rule.Observe
@@ -90,6 +101,7 @@ func (t *onceTicket) keep() (size int, exclusive bool) {
 }
 
 func (t *onceTicket) onHeader(status int, header http.Header) {
+	t.advance()
 	t.response = capture.Stored{Status: status, Edits: capture.Edits(t.before, header)}
 	t.headMatches = t.once.Success.MatchesHead(status, header)
 	if cookies := header["Set-Cookie"]; len(cookies) > 0 && t.once.Window > 0 && !t.req.rule.Observe {
@@ -116,6 +128,7 @@ func (t *onceTicket) claimAlias(setCookies []string) {
 }
 
 func (t *onceTicket) judge(end *ending) {
+	t.advance()
 	t.response.Body, t.Seen, t.Received = end.Body, end.Seen, end.Connected
 	if end.result == policy.Succeeded && end.Status != 0 {
 		end.result = t.narrow(int64(len(end.Body)) == end.Size)
@@ -164,7 +177,13 @@ func (t *onceTicket) write(claim *lockengine.Claim, r *record, life time.Duratio
 	if !remembered {
 		return claim.Forget()
 	}
-	return claim.Settle(lockengine.Outcome{Data: r.encode(), Remember: life, Yield: t.kind == policy.ByPayload})
+	outcome := lockengine.Outcome{Data: r.encode(), Remember: life, Yield: t.kind == policy.ByPayload}
+	if len(outcome.Data) > maxRetried {
+		brief := record{Attempt: r.Attempt}
+		brief.HasResponse = false
+		outcome.Brief = brief.encode()
+	}
+	return claim.Settle(outcome)
 }
 
 func (t *onceTicket) undelivered() {

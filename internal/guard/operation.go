@@ -3,14 +3,12 @@ package guard
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/idemlock/idemlock/internal/digest"
 	"github.com/idemlock/idemlock/internal/keytemplate"
 	"github.com/idemlock/idemlock/internal/payload"
 	"github.com/idemlock/idemlock/internal/policy"
 	"github.com/idemlock/idemlock/internal/spool"
-	"github.com/idemlock/idemlock/lockengine"
 )
 
 // operation is what a request under a once rule asks for, and who asks.
@@ -58,7 +56,7 @@ func (req *request) operation() (op operation, err error) {
 func (req *request) idempotencyKey() (string, error) {
 	once := req.rule.Once
 	key, err := policy.ParseIdempotencyKey(req.r.Header[once.Header])
-	if cause, _ := req.mayLackFields(); err == nil && key == "" && once.HeaderRequired && cause != SafeMethod {
+	if err == nil && key == "" && once.HeaderRequired && !isSafe(req.r.Method) {
 		err = errors.New("it is required, and missing or empty")
 	}
 	if err != nil {
@@ -88,40 +86,6 @@ func (req *request) name(op *operation, id *policy.Identity) error {
 	case policy.ByPayload:
 		op.name = string(digest.Of(append(op.caller.ID[:], op.payload[:]...)).AppendHex(append(site, "@payload:"...)))
 	}
-	op.sequences = req.sequences(site, op.caller.Writer, id.Explicit)
+	op.sequences = req.sequences(site, op.caller.Writer)
 	return nil
-}
-
-// sequences has the default caller too, since other rules know the caller as that.
-func (req *request) sequences(site []byte, writer digest.Sum, explicit bool) []string {
-	sequences := []string{string(writer.AppendHex(append(site, '@')))}
-	if explicit {
-		sequences = append(sequences, string(req.defaultIdentity().Caller("").Writer.AppendHex(append(site, '@'))))
-	}
-	return sequences
-}
-
-// follow is how long to know of a caller's latest write: longer than anything
-// that must yield to it is remembered.
-func (once *Once) follow() time.Duration { return 2*policy.Undelivered + once.Window }
-
-// interrupt tells the store of a write that passes unguarded, which still comes
-// between the caller's others.
-func (req *request) interrupt() {
-	if cause, _ := req.mayLackFields(); cause == SafeMethod {
-		return
-	}
-	id, err := req.identify()
-	if err != nil {
-		id = req.defaultIdentity()
-	}
-	if req.store, err = req.rule.Host.Retain(); err == nil {
-		site := keytemplate.AppendValue(nil, req.site(), false)
-		err = req.store.Engine.Advance(&lockengine.Operation{
-			Key: "unguarded", Sequences: req.sequences(site, id.Caller("").Writer, id.Explicit), Follow: req.rule.Once.follow(),
-		})
-	}
-	if err != nil {
-		req.rule.Host.StoreFailed(err)
-	}
 }

@@ -124,9 +124,13 @@ type pass struct{ cause Cause }
 
 func (p *pass) Error() string { return "passes unguarded: " + string(p.cause) }
 
+func isSafe(method string) bool {
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions
+}
+
 // mayLackFields reports whether a request passes without its key's fields.
 func (req *request) mayLackFields() (Cause, bool) {
-	if m := req.r.Method; m == http.MethodGet || m == http.MethodHead || m == http.MethodOptions {
+	if isSafe(req.r.Method) {
 		return SafeMethod, true
 	}
 	return Missing, req.rule.PassMissing

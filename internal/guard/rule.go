@@ -57,6 +57,12 @@ type Once struct {
 	Rank int
 	// Rivals are the rules of higher rank that come directly after this one.
 	Rivals []Rival
+	// MayStandDown is set if one of higher rank comes later still, where its
+	// matcher cannot be tried in advance.
+	MayStandDown bool
+	// Elsewhere has a rule's host for each store that remembers operations by their
+	// payload, and that does not hear of this rule's through its claims.
+	Elsewhere []Host
 }
 
 // Rival is a rule together with its matcher.

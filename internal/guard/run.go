@@ -122,8 +122,20 @@ func (req *request) resultOf(response *capture.Response, err error) policy.Resul
 		return policy.Uncertain
 	case response.Status == http.StatusOK && response.Size == 0 && req.untyped && req.rule.Host.Upstream(req.r, nil) == Sent:
 		return policy.Uncertain // FastCGI turns the death of a worker into this
+	case response.Status/100 == 3 && req.redirectedOnTheWay():
+		return policy.Unreached
 	}
 	return policy.ResultOf(response.Status)
+}
+
+// redirectedOnTheWay tells the application's redirect from one that the server
+// makes itself, as for a missing slash, or takes from an authentication service,
+// which is not sent the body.
+func (req *request) redirectedOnTheWay() bool {
+	if req.rule.Host.Upstream(req.r, nil) == NotProxied {
+		return req.untyped
+	}
+	return req.spooled != nil && req.spooled.Size() > 0 && !req.reader.read.Load()
 }
 
 func (req *request) settle(end *ending) {

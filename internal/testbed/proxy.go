@@ -29,17 +29,22 @@ func StartProxy(t T, upstream string) *Proxy {
 }
 
 // DropReplies lets requests through and discards the replies, until Heal.
-func (p *Proxy) DropReplies() { p.add("timeout", `"timeout":0`) }
+func (p *Proxy) DropReplies() { p.add("timeout", "downstream", `"timeout":0`) }
 
 // DelayReplies holds each reply back, until Heal.
 func (p *Proxy) DelayReplies(d time.Duration) {
-	p.add("latency", fmt.Sprintf(`"latency":%d`, d.Milliseconds()))
+	p.add("latency", "downstream", fmt.Sprintf(`"latency":%d`, d.Milliseconds()))
 }
 
-func (p *Proxy) add(kind, attributes string) {
+// Throttle limits how fast requests pass, until Heal.
+func (p *Proxy) Throttle(kilobytesASecond int) {
+	p.add("bandwidth", "upstream", fmt.Sprintf(`"rate":%d`, kilobytesASecond))
+}
+
+func (p *Proxy) add(kind, stream, attributes string) {
 	p.t.Helper()
 	_, err := p.proxy.Toxics.AddToxicJson(strings.NewReader(
-		fmt.Sprintf(`{"type":%q,"stream":"downstream","attributes":{%s}}`, kind, attributes)))
+		fmt.Sprintf(`{"type":%q,"stream":%q,"attributes":{%s}}`, kind, stream, attributes)))
 	Must(p.t, err)
 }
 

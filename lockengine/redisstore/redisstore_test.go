@@ -157,6 +157,31 @@ func TestOutcomeIsWrittenOnceRedisTakesWritesAgain(t *testing.T) {
 	}
 }
 
+func TestFullRedisRenewsAClaim(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	e := gateway(t, redisstore.New, server.URL(), roomy)
+	_, _, err := e.Begin(t.Context(), lockengine.Operation{Key: "op", Terms: lockengine.Terms{Lease: 6 * time.Second}})
+	testbed.Must(t, err)
+	server.Do("config", "set", "maxmemory", 1)
+	last := server.Do("pttl", "once:op").(int64)
+	testbed.Until(t, "a renewal", func() bool {
+		before := last
+		last = server.Do("pttl", "once:op").(int64)
+		return last > before
+	})
+}
+
+func TestOutcomeTooLargeForTheTimeoutBlocksNothing(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
+	proxy.Throttle(1000)
+	e := gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), redisstore.Options{Timeout: 3 * time.Second})
+	wantFailure(t, claim(t, e, "op").Settle(lockengine.Outcome{Data: make([]byte, 30<<20), Brief: hour.Data, Remember: time.Hour}), "timeout")
+	testbed.Await(t, "the brief outcome", func() error { return remembered(e, "op") })
+	testbed.Must(t, cycle(e, "other"))
+}
+
 func TestEvictionIsDetected(t *testing.T) {
 	t.Parallel()
 	server := testbed.StartRedis(t, "maxmemory 4mb", "maxmemory-policy allkeys-lru")
@@ -168,10 +193,12 @@ func TestEvictionIsDetected(t *testing.T) {
 	testbed.Until(t, "a warning of evictions", func() bool { return strings.Contains(e.Health().Warning, "is evicting") })
 }
 
+const documentedUser = "user gateway on >pa:ss ~lock:* ~once:* &idemlock:* " +
+	"+get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select"
+
 func TestACLUserWithTheDocumentedRights(t *testing.T) {
 	t.Parallel()
-	server := testbed.StartRedis(t, "user gateway on >pa:ss ~lock:* ~once:* &idemlock:* "+
-		"+get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
+	server := testbed.StartRedis(t, documentedUser)
 	conform(t, redisstore.New, "redis://gateway:pa%3Ass@"+server.Addr+"/3")
 	wantFailure(t, cycle(gateway(t, redisstore.New, "redis://gateway:wrong@"+server.Addr, roomy), "k"), "WRONGPASS")
 }

@@ -5,6 +5,7 @@ package redisstore_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/idemlock/idemlock/internal/testbed"
@@ -65,14 +66,16 @@ func survivesFailover(t *testing.T, connect constructor, g *testbed.Group) {
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartSentinel(t, testbed.Direct)
+	g := testbed.StartSentinel(t, testbed.Direct, documentedUser)
+	g.URL = strings.Replace(g.URL, "password="+testbed.Password, "username=gateway&password=pa:ss", 1)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewSentinel, g.URL) })
 	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewSentinel, g) })
 }
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartCluster(t, testbed.Direct)
+	g := testbed.StartCluster(t, testbed.Direct, documentedUser+" +cluster|slots +cluster|shards +asking")
+	g.URL = strings.Replace(g.URL, ":"+testbed.Password, "gateway:pa%3Ass", 1)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewCluster, g.URL) })
 	t.Run("resharding", func(t *testing.T) {
 		a, b := gateway(t, redisstore.NewCluster, g.URL, roomy), gateway(t, redisstore.NewCluster, g.URL, roomy)

@@ -22,6 +22,9 @@ import (
 // number of a form within a byte.
 const maxBatch = 256
 
+// maxBatchBytes keeps large outcomes from making a batch too slow to succeed.
+const maxBatchBytes = 1 << 20
+
 // AutoReplicas, as Config.MinReplicas, waits for one replica if there are any.
 const AutoReplicas = -1
 
@@ -150,8 +153,8 @@ func (n *Node) sendBatch() (more bool) {
 		n.mu.Unlock()
 		return false
 	}
-	if len(batch) > maxBatch {
-		batch, n.queue = batch[:maxBatch:maxBatch], batch[maxBatch:]
+	if size := batchSize(batch); size < len(batch) {
+		batch, n.queue = batch[:size:size], batch[size:]
 	} else {
 		n.queue, n.spare = n.spare, nil
 	}
@@ -182,6 +185,14 @@ func (n *Node) sendBatch() (more bool) {
 	n.spare = batch[:0]
 	n.sending = len(n.queue) > 0 || len(batch) > 1
 	return n.sending
+}
+
+// batchSize returns how many of the queued operations go out together.
+func batchSize(queue []*Op) (size int) {
+	for bytes := 0; size < min(len(queue), maxBatch) && bytes < maxBatchBytes; size++ {
+		bytes += len(queue[size].text)
+	}
+	return size
 }
 
 func fail(ops []*Op, err error) {

@@ -25,6 +25,8 @@ function verbs.swap(key, next, ttl, old)
 
   if next == '' then
     call('DEL', key)
+  elseif token == next_token and token == old then
+    return call('PEXPIRE', key, ttl) -- a renewal, which a full server still allows
   elseif token == next_token then
     call('SET', key, token .. watchers .. string.sub(next, stop), 'PX', ttl)
     return 1
