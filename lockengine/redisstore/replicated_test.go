@@ -72,6 +72,24 @@ func TestSentinel(t *testing.T) {
 	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewSentinel, g) })
 }
 
+func TestPrimaryWithoutAReplicaNeedsTheSentinelsWord(t *testing.T) {
+	t.Parallel()
+	g := testbed.StartSentinel(t, testbed.Direct)
+	e := gateway(t, redisstore.NewSentinel, g.URL, redisstore.Options{})
+	testbed.Await(t, "a lock", func() error { return cycle(e, "k") })
+
+	// To the gateway this is a failover by sentinels that it cannot hear.
+	g.Sentinels[1].Pause()
+	g.Sentinels[2].Pause()
+	g.Servers[1].Kill()
+	testbed.Until(t, "doubt", func() bool { return strings.Contains(fmt.Sprint(e.Health().Err), "still the primary") })
+	if cycle(e, "k") == nil {
+		t.Fatal("a primary that may have been replaced granted a lock")
+	}
+	g.Sentinels[1].Resume()
+	testbed.Await(t, "service without a replica", func() error { return cycle(e, "k") })
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	g := testbed.StartCluster(t, testbed.Direct, documentedUser+" +cluster|slots +cluster|shards +asking")

@@ -31,6 +31,10 @@ func (n *Node) Check(ctx context.Context) error {
 	switch {
 	case err == nil:
 		next = parseInfo(text, last)
+		if c := &n.config; next.replicas == 0 && c.MinReplicas == AutoReplicas && c.Vouch != nil && !c.Vouch(ctx, next.runID) {
+			next.replicas = 1 // so that no claim succeeds without one
+			next.health.Err = errors.New("the primary has no replica, and no majority of the sentinels confirms that it is still the primary")
+		}
 	case redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command"):
 		err = nil
 		next.health = lockengine.Health{

@@ -34,6 +34,10 @@ type Config struct {
 	Timeout     time.Duration
 	MinReplicas int
 	Cluster     bool // a script call may touch only one slot
+
+	// Vouch, if set, is asked about a primary that has no replica. One that a
+	// failover has replaced looks the same, and loses whatever it is told.
+	Vouch func(ctx context.Context, runID string) bool
 }
 
 // Node is a connection to one primary.
