@@ -133,6 +133,7 @@ func (a *App) Start() error {
 			return err
 		}
 	}
+	findings.Reloaded()
 	go a.monitor()
 	return nil
 }

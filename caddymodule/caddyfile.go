@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -101,12 +102,12 @@ func parseDirective(h httpcaddyfile.Helper, dir directive) ([]httpcaddyfile.Conf
 	if err != nil {
 		return nil, h.WrapErr(err)
 	}
-	keys := h.RemainingArgs()
+	keys, block := h.RemainingArgs(), r.options(h).with(dir.options())
 	check := func() error {
 		_, err := dir.compile()
 		return err
 	}
-	if err := errors.Join(checkNotMatchers(keys), dir.setKeys(keys)); err != nil {
+	if err := cmp.Or(checkAreKeys(keys, block), dir.setKeys(keys)); err != nil {
 		return nil, h.WrapErr(err)
 	}
 	compiled, err := dir.compile()
@@ -114,7 +115,7 @@ func parseDirective(h httpcaddyfile.Helper, dir directive) ([]httpcaddyfile.Conf
 		return nil, h.WrapErr(err)
 	}
 	r.Name = defaultName(name, matcherText, compiled)
-	if err := r.options(h).with(dir.options()).parse(h.Dispenser, check); err != nil {
+	if err := block.parse(h.Dispenser, check); err != nil {
 		return nil, err
 	}
 	if err := dir.crossCheck(); err != nil {
@@ -141,10 +142,14 @@ func parseMatcher(h httpcaddyfile.Helper) (matcher caddy.ModuleMap, text string,
 	return matcher, text, nil
 }
 
-// checkNotMatchers catches a path that would otherwise become a lock on every request.
-func checkNotMatchers(keys []string) error {
+// checkAreKeys catches the slips that would become one key for every request.
+func checkAreKeys(keys []string, block options) error {
 	for _, key := range keys {
-		switch {
+		switch _, isOption := block[key]; {
+		case isOption:
+			return fmt.Errorf("%s is an option, and here it would be a key: end this line with {, and write %[1]s on a line of its own", key)
+		case strings.Contains(key, "$") || strings.HasSuffix(key, ":"):
+			return fmt.Errorf("%s lacks a field: write one as in order:{form.id}, since Caddy takes {$…} from its environment", key)
 		case strings.HasPrefix(key, "/") || strings.HasPrefix(key, "@"):
 			return fmt.Errorf("%s looks like a matcher, and a rule has one, first: for several paths write a named matcher or a rule for each", key)
 		case !strings.ContainsAny(key, "{:") && (strings.ContainsAny(key, "/*") || strings.Contains(key, ".php")):

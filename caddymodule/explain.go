@@ -39,6 +39,7 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		caddy.BufferedLog() // never flushed: what Caddy says of loading a config is noise here
 		adapted, file, _, err := caddycmd.LoadConfig(config, adapter)
 		if err != nil {
 			return err

@@ -94,6 +94,16 @@ func (r *Report) evict() {
 	r.evicted++
 }
 
+// Reloaded withdraws the proposals, which may be in force now. One comes back
+// when its endpoint is observed again.
+func (r *Report) Reloaded() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.endpoints {
+		c.open = false
+	}
+}
+
 // Stopped counts a duplicate that an enforcing rule kept from running.
 func (r *Report) Stopped(e Endpoint) {
 	r.mu.Lock()

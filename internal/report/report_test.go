@@ -30,9 +30,17 @@ func TestProposals(t *testing.T) {
 		visit(r, "/rare.php", 0, time.Minute)
 		visit(r, "/ajax.php?action=save&token=hush", 0, s)
 		visit(r, "/ajax.php?action=heartbeat", 0, 5*s, 5*s, 5*s, 5*s)
-		want := "# In the site block of shop\nonce /orders/*/pay\nonce /ajax.php {\n\tonly {query.action} save\n}\nonce /slow.php {\n\twindow 7s\n}\n"
+		visit(r, "/", 0, s)
+		visit(r, "/index.php?action=poll", 0, 5*s, 5*s, 5*s, 5*s)
+		want := "# In the site block of shop\nonce /orders/*/pay\nonce /ajax.php {\n\tname /ajax.php?action=save\n\tonly {query.action} save\n}\nonce /slow.php {\n\twindow 7s\n}\n"
 		if got := r.Summary().Caddyfile; got != want {
 			t.Errorf("got\n%s", got)
+		}
+
+		r.Reloaded()
+		visit(r, "/notify.php", 0, s)
+		if got := r.Summary().Caddyfile; strings.Count(got, "once ") != 1 || !strings.Contains(got, "# A webhook") {
+			t.Errorf("after a reload, got\n%s", got)
 		}
 	})
 }

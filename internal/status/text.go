@@ -55,11 +55,12 @@ func PrintLocks(out io.Writer, locks Locks) error {
 // PrintReport writes a table, and then the proposed rules.
 func PrintReport(out io.Writer, s report.Summary) error {
 	var t text
-	var requests, duplicates int64
+	var requests, duplicates, stopped int64
 	for _, row := range s.Endpoints {
-		requests, duplicates = requests+row.Requests, duplicates+row.Duplicates()
+		requests, duplicates, stopped = requests+row.Requests, duplicates+row.Overlapping+row.JustAfter, stopped+row.Stopped
 	}
-	t.line("Since %s this gateway has observed %d requests and seen %d duplicates.", s.Since.Format(time.DateTime), requests, duplicates)
+	t.line("Since %s this gateway has observed %d requests, with %d duplicates among them. Enforcing rules have stopped %d.",
+		s.Since.Format(time.DateTime), requests, duplicates, stopped)
 	if rows := endpointTable(s, maxReported); len(rows) > 1 {
 		t.line("")
 		t.table(rows)
@@ -71,7 +72,7 @@ func PrintReport(out io.Writer, s report.Summary) error {
 	case s.Caddyfile != "":
 		t.line("\nRules to paste:\n")
 	case requests == 0:
-		t.line("\nTo find duplicates, add this to a site block, reload, and let traffic pass:\n")
+		t.line("\nNothing has been observed yet. That takes some writes, and this in a site block:\n")
 		s.Caddyfile = "once {\n\tobserve\n}\n"
 	default:
 		t.line("\nNo rule to propose.")
@@ -137,6 +138,7 @@ func (t *text) explanation(e *guard.Explanation) {
 	}
 	if e.Anonymous {
 		t.line("  anonymous\tyes: a duplicate gets the response only if the first client has left")
+		t.line("  \tif a cookie does hold the session, name it in the rule: caller {cookie.NAME}")
 	}
 	t.line("")
 }
