@@ -49,9 +49,24 @@ type group struct {
 	patience  time.Duration // for a sentinel's answer
 }
 
-// vouch reports whether a majority of the sentinels are in touch with that
-// server as the primary, and none knows of a failover that replaces it.
+// vouch is a redisnode.Config.Vouch.
 func (g *group) vouch(ctx context.Context, runID string) bool {
+	if g.confirms(ctx, runID) {
+		return true
+	}
+	// go-redis may have missed the news of a failover. It asks again when it
+	// dials, and then drops its connections to the old primary.
+	ctx, cancel := context.WithTimeout(ctx, g.patience)
+	defer cancel()
+	if conn, err := g.node.Client.Options().Dialer(ctx, "tcp", ""); err == nil {
+		_ = conn.Close()
+	}
+	return false
+}
+
+// confirms reports whether a majority of the sentinels are in touch with that
+// server as the primary, and none knows of a failover that replaces it.
+func (g *group) confirms(ctx context.Context, runID string) bool {
 	ctx, cancel := context.WithTimeout(ctx, g.patience)
 	defer cancel()
 	views := make([]map[string]string, len(g.sentinels))
