@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -46,27 +48,40 @@ type group struct {
 	single
 	name      string
 	sentinels []*redis.SentinelClient
-	patience  time.Duration // for a sentinel's answer
+	patience  time.Duration             // for a sentinel's answer
+	verified  atomic.Pointer[[2]string] // an address, and the run id found there
 }
 
 // vouch is a redisnode.Config.Vouch.
 func (g *group) vouch(ctx context.Context, runID string) bool {
-	if g.confirms(ctx, runID) {
+	addr := g.agreedPrimary(ctx)
+	if addr == "" {
+		return false
+	}
+	if known := g.verified.Load(); known != nil && *known == [2]string{addr, runID} {
+		return true
+	}
+	// The run id that the sentinels report can be ten seconds old, so the server is asked.
+	ctx, cancel := context.WithTimeout(ctx, g.patience)
+	defer cancel()
+	o := g.node.Client.Options()
+	direct := redis.NewClient(redisnode.Tune(&redis.Options{Addr: addr, Username: o.Username, Password: o.Password, TLSConfig: o.TLSConfig}, g.patience))
+	defer func() { _ = direct.Close() }()
+	if direct.InfoMap(ctx, "server").Item("Server", "run_id") == runID {
+		g.verified.Store(&[2]string{addr, runID})
 		return true
 	}
 	// go-redis may have missed the news of a failover. It asks again when it
 	// dials, and then drops its connections to the old primary.
-	ctx, cancel := context.WithTimeout(ctx, g.patience)
-	defer cancel()
-	if conn, err := g.node.Client.Options().Dialer(ctx, "tcp", ""); err == nil {
+	if conn, err := o.Dialer(ctx, "tcp", ""); err == nil {
 		_ = conn.Close()
 	}
 	return false
 }
 
-// confirms reports whether a majority of the sentinels are in touch with that
-// server as the primary, and none knows of a failover that replaces it.
-func (g *group) confirms(ctx context.Context, runID string) bool {
+// agreedPrimary returns the address at which a majority of the sentinels are in
+// touch with the primary. It returns none if any knows of a failover that they do not.
+func (g *group) agreedPrimary(ctx context.Context) (addr string) {
 	ctx, cancel := context.WithTimeout(ctx, g.patience)
 	defer cancel()
 	views := make([]map[string]string, len(g.sentinels))
@@ -76,17 +91,23 @@ func (g *group) confirms(ctx context.Context, runID string) bool {
 	}
 	wg.Wait()
 
-	latest, votes := 0, map[int]int{} // by the epoch of a sentinel's configuration
+	latest, votes := -1, 0
 	for _, view := range views {
 		if strings.Contains(view["flags"], "failover") {
-			return false
+			return ""
 		}
-		epoch, _ := strconv.Atoi(view["config-epoch"])
-		if latest = max(latest, epoch); view["flags"] == "master" && view["runid"] == runID {
-			votes[epoch]++
+		epoch, err := strconv.Atoi(view["config-epoch"])
+		if err == nil && epoch > latest {
+			latest, votes, addr = epoch, 0, net.JoinHostPort(view["ip"], view["port"])
+		}
+		if epoch == latest && view["flags"] == "master" {
+			votes++
 		}
 	}
-	return votes[latest] > len(views)/2
+	if votes <= len(views)/2 {
+		return ""
+	}
+	return addr
 }
 
 func (g *group) close() error {
