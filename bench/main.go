@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	rounds   = flag.Int("rounds", 5, "how often each contender is measured")
-	duration = flag.Duration("time", 2*time.Second, "the length of one measurement")
+	rounds   = flag.Int("rounds", 9, "how often each contender is measured")
+	duration = flag.Duration("time", time.Second, "the length of one measurement")
 	chart    = flag.String("chart", "", "draw the sections library and gateway in this SVG `file`")
 	profiles = flag.String("profiles", "", "write a CPU profile of each gateway under wrk to this `folder`")
 	match    = flag.String("match", "", "measure only the first contender and those whose name has this `text`")
