@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	rounds   = flag.Int("rounds", 9, "how often each contender is measured")
+	rounds   = flag.Int("rounds", 7, "how often each contender is measured")
 	duration = flag.Duration("time", time.Second, "the length of one measurement")
 	chart    = flag.String("chart", "", "draw the sections library and gateway in this SVG `file`")
 	profiles = flag.String("profiles", "", "write a CPU profile of each gateway under wrk to this `folder`")

@@ -68,14 +68,28 @@ func newRueidis(options *redis.Options) (Locker, error) {
 		return Locker{}, err
 	}
 	lock := func(key string, wait bool) (func() error, error) {
-		take := locker.TryWithContext
 		if wait {
-			take = locker.WithContext
+			return awaitRueidis(locker, key)
 		}
-		_, cancel, err := take(context.Background(), key)
+		_, cancel, err := locker.TryWithContext(context.Background(), key)
 		return func() error { cancel(); return nil }, err
 	}
 	return Locker{lock, func() error { locker.Close(); return nil }}, nil
+}
+
+// awaitRueidis asks again after a while, since a waiter that misses its wake-up
+// would otherwise wait for ever.
+func awaitRueidis(locker rueidislock.Locker, key string) (func() error, error) {
+	for {
+		ctx, giveUp := context.WithCancel(context.Background())
+		timer := time.AfterFunc(3*time.Second, giveUp)
+		_, cancel, err := locker.WithContext(ctx, key)
+		if timer.Stop() {
+			return func() error { cancel(); giveUp(); return nil }, err
+		} else if err == nil {
+			cancel()
+		}
+	}
 }
 
 func newRedislock(client *redis.Client) Locker {

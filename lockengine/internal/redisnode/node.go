@@ -167,14 +167,14 @@ func (n *Node) sendBatch() (more bool) {
 	deadline := batch[0].deadline
 	err := n.send(batch, deadline)
 
-	n.mu.Lock()
 	if err != nil && !time.Now().Before(deadline) {
+		n.mu.Lock()
 		// The server has been silent for a whole time-out. Sending the rest
 		// with what little time each has left could keep it from recovering.
 		fail(n.queue, err)
 		batch, n.queue = append(batch, n.queue...), nil
+		n.mu.Unlock()
 	}
-	n.mu.Unlock()
 
 	for _, op := range batch {
 		if op.Err != nil && !op.doubtful {
