@@ -57,7 +57,7 @@ func listing(t *scope) {
 
 // soak shows that expired operations leave nothing behind.
 func soak(t *scope) {
-	const step, steps = 300_000, 5
+	const step, steps = 275_000, 4
 	upstream := proxyTo(startTrivialUpstream(t))
 	table("Distinct operations, each remembered for 10 s", "Store", "Operations", "Gateway memory, MB", "Stored, MB", "File, MB")
 	for _, name := range []string{"local", "Redis"} {
