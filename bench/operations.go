@@ -66,20 +66,20 @@ func soak(t *scope) {
 			if name == "Redis" {
 				s = startRedis(t)
 			}
-			g := startGateway(t, s.option, onceRule, upstream)
+			g := startGateway(t, s.option, "once /order.php order:{query.id}", upstream)
 			report := func(operations string) {
 				row("%s | %s | %d | %.0f | %d", name, operations, g.Memory("RssAnon")/1e6, g.Metric("store_used_bytes")/1e6, outcomeFileSize(t, g)/1e6)
 			}
 			var done float64
 			for i := 1.0; i <= steps; i++ {
 				for done < i*step {
-					_, answered := load{}.send(t, 5*time.Second, g.Process)
+					_, answered := load{target: "/order.php?id=#N#", headers: "X-User-Id: 1"}.send(t, 5*time.Second, g.Process)
 					done += answered
 				}
 				report(fmt.Sprintf("%.0f", done))
 			}
-			time.Sleep(20 * time.Second)
-			report("20 s later")
+			time.Sleep(15 * time.Second)
+			report("15 s later")
 		})
 	}
 }

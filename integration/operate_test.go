@@ -252,7 +252,7 @@ func TestStatusPageInChromium(t *testing.T) {
 	g.hold("a", probe)
 	for i := range 12 {
 		g.send(probe).is("409 busy")
-		g.send(post("/pay", fmt.Sprint("id=", i/2), session))
+		g.send(post("/pay", fmt.Sprint("id=", i/2), "Cookie: PHPSESSID=another-buyer"))
 		g.send(post("/comment", fmt.Sprint("id=", i/2), session)).is("200")
 	}
 
