@@ -79,13 +79,6 @@ func (s *Store) String() string {
 
 func (s *Store) majority() int { return len(s.nodes)/2 + 1 }
 
-// Revoke implements lockengine.Store.
-func (s *Store) Revoke(key string) (string, error) {
-	key = s.prefix + key
-	v := s.vote(s.deadline(), func() *redisnode.Op { return redisnode.Revoke(key) })
-	return v.token, v.err
-}
-
 // List implements lockengine.Store. It lists the locks that have a majority.
 func (s *Store) List(ctx context.Context, prefix string, _ int) ([]lockengine.Held, int, error) {
 	lists, errs := make([][]lockengine.Held, len(s.nodes)), make([]error, len(s.nodes))

@@ -101,6 +101,30 @@ func TestOnlyAMajorityCounts(t *testing.T) {
 	<-lease.Done()
 }
 
+func TestUnlockFindsOnlyWhatMayHaveAMajority(t *testing.T) {
+	servers, urls := five(t)
+	e := gateway(t, urls, 10*time.Second)
+	unlock := func(holders int, want bool) {
+		t.Helper()
+		for _, s := range servers[:holders] {
+			s.Do("set", "lock:k", "php")
+		}
+		if freed, err := e.Unlock("k"); freed != want || err != nil {
+			t.Fatalf("a key on %d servers: got %v, %v", holders, freed, err)
+		}
+		for _, s := range servers[:holders] {
+			if keys := s.Keys("*"); len(keys) > 0 {
+				t.Fatalf("left %v", keys)
+			}
+		}
+	}
+	unlock(2, false)
+	unlock(3, true)
+	servers[4].Kill()
+	unlock(1, false)
+	unlock(2, true)
+}
+
 func TestOneServerUnderTwoNamesIsRefused(t *testing.T) {
 	servers, urls := five(t)
 	urls[1] = testbed.RedisURL(testbed.StartProxy(t, servers[0].Addr).Addr)

@@ -15,7 +15,6 @@ const minGrace = 5 * time.Millisecond
 // tally is the result of asking every server.
 type tally struct {
 	yes, no int
-	token   string          // the reply to a revocation
 	err     error           // set if no majority answered
 	ops     []*redisnode.Op // by server; only those in refused may be read
 	refused map[*redisnode.Op]bool
@@ -60,18 +59,15 @@ func (s *Store) vote(deadline time.Time, newOp func() *redisnode.Op) tally {
 }
 
 func (t *tally) count(op *redisnode.Op) {
-	if token, _ := op.Reply.(string); token != "" {
-		t.token = token
+	if op.OK() {
 		t.yes++
-	} else if op.OK() {
-		t.yes++
-	} else {
-		t.no++
-		if t.refused == nil {
-			t.refused = map[*redisnode.Op]bool{}
-		}
-		t.refused[op] = true
+		return
 	}
+	t.no++
+	if t.refused == nil {
+		t.refused = map[*redisnode.Op]bool{}
+	}
+	t.refused[op] = true
 }
 
 // certain is what is left of ttl after allowing for the servers' clocks to run
@@ -132,4 +128,31 @@ func (s *Store) Release(key, token string) (bool, error) {
 	key = s.prefix + key
 	t := s.vote(s.deadline(), func() *redisnode.Op { return redisnode.Release(key, token) })
 	return t.err == nil && len(s.nodes)-t.no >= s.majority(), t.err
+}
+
+// Revoke implements lockengine.Store. It waits for every server, to tell the
+// holder from what an attempt has left on a minority.
+func (s *Store) Revoke(key string) (holder string, err error) {
+	replies := make(chan *redisnode.Op, len(s.nodes))
+	for _, n := range s.nodes {
+		n.Go(redisnode.Revoke(s.prefix+key), s.deadline(), replies)
+	}
+	votes, failed := map[string]int{}, 0
+	for range s.nodes {
+		op := <-replies
+		if token, _ := op.Reply.(string); op.Err != nil {
+			failed, err = failed+1, op.Err
+		} else if token != "" {
+			if votes[token]++; votes[token] > votes[holder] {
+				holder = token
+			}
+		}
+	}
+	switch {
+	case len(s.nodes)-failed < s.majority():
+		return "", s.noMajority(err)
+	case votes[holder]+failed < s.majority():
+		return "", nil
+	}
+	return holder, nil
 }
