@@ -89,13 +89,13 @@ func WriteFile(t T, dir, name, content string) string {
 func Addr(t T) string {
 	t.Helper()
 	for range 1000 {
-		addr := "127.0.0.1:" + strconv.Itoa(12000+rand.N(20000))
+		port := 12000 + rand.N(20000)
+		addr := "127.0.0.1:" + strconv.Itoa(port)
 		mark, err := net.ListenPacket("udp", addr)
 		if err != nil {
 			continue
 		}
-		if probe, err := net.Listen("tcp", addr); err == nil {
-			Must(t, probe.Close())
+		if canBind(t, port) {
 			t.Cleanup(func() { _ = mark.Close() })
 			return addr
 		}
@@ -103,6 +103,18 @@ func Addr(t T) string {
 	}
 	t.Fatalf("no free port")
 	return ""
+}
+
+// canBind holds off forks: a child would keep a copy of the socket until its exec,
+// and so keep the server out.
+func canBind(t T, port int) bool {
+	t.Helper()
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	Must(t, err)
+	defer func() { Must(t, syscall.Close(fd)) }()
+	return syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
 // Port returns the port of an address.

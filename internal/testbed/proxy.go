@@ -59,5 +59,5 @@ func (p *Proxy) Cut() {
 	p.t.Helper()
 	p.Stop()
 	p.Heal()
-	Must(p.t, p.proxy.Start())
+	Await(p.t, "the proxy's port", p.proxy.Start) // a child that was just forked may still have it
 }

@@ -7,7 +7,11 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 )
+
+// go-redis logs every failed dial, which buries the line that says why a test failed.
+func init() { logging.Disable() }
 
 // Password protects every Redis server. Tests look for it where it must not be.
 const Password = "s3cret-hunter2"
