@@ -2,6 +2,7 @@ package guard_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -30,7 +31,14 @@ func (host) Annotate(*http.Request, *guard.Decision)      {}
 func (host) Count(*guard.Decision)                        {}
 func (host) Observed(policy.Outcome)                      {}
 func (host) LeaseLost(string, error)                      {}
-func (host) StoreFailed(err error)                        { panic(err) }
+
+var errTooLarge = errors.New("the store could not take that much")
+
+func (host) StoreFailed(err error) {
+	if !errors.Is(err, errTooLarge) {
+		panic(err)
+	}
+}
 
 func (host) Refuse(w http.ResponseWriter, r *http.Request, f *guard.Refusal) error {
 	f.Write(w, r)

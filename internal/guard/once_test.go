@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -167,6 +168,38 @@ func TestCookiesAreReplayedForOneMinute(t *testing.T) {
 			time.Sleep(40 * time.Second)
 		}
 	})
+}
+
+// choking fails the first write of a response.
+type choking struct {
+	*memstore.Store
+	choked atomic.Bool
+}
+
+func (s *choking) Swap(key, old string, next lockengine.Entry) (lockengine.Entry, bool, error) {
+	if len(next.Data) > 1000 && !s.choked.Swap(true) {
+		return lockengine.Entry{}, false, errTooLarge
+	}
+	return s.Store.Swap(key, old, next)
+}
+
+func TestOnlyALargeResponseIsDroppedAfterAFailedWrite(t *testing.T) {
+	for size, want := range map[int]int{255 << 10: http.StatusOK, 257 << 10: http.StatusConflict} {
+		synctest.Test(t, func(t *testing.T) {
+			rule, runs := onceRule(t, &choking{Store: memstore.New(0)}, ""), 0
+			app := func(w http.ResponseWriter, _ *http.Request) error {
+				runs++
+				_, err := w.Write(make([]byte, size))
+				return err
+			}
+			first := send(t.Context(), rule, app, "a=1", "Idempotency-Key: 1")
+			second := send(t.Context(), rule, app, "a=1", "Idempotency-Key: 1")
+			if first.StatusCode != http.StatusOK || second.StatusCode != want || runs != 1 {
+				t.Errorf("%d bytes: got %d and %d from %d runs", size, first.StatusCode, second.StatusCode, runs)
+			}
+			time.Sleep(time.Minute) // the store is kept open for the retries
+		})
+	}
 }
 
 // tap keeps the last entry that was written under each key.

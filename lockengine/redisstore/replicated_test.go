@@ -90,6 +90,41 @@ func TestPrimaryWithoutAReplicaNeedsTheSentinelsWord(t *testing.T) {
 	testbed.Await(t, "service without a replica", func() error { return cycle(e, "k") })
 }
 
+func TestGatewayThatMissedAFailoverFindsTheNewPrimary(t *testing.T) {
+	t.Parallel()
+	g := testbed.StartSentinel(t, testbed.Direct)
+	old, promoted := g.Servers[0], g.Servers[1]
+	var proxies []*testbed.Proxy
+	for i, s := range g.Sentinels {
+		proxies = append(proxies, testbed.StartProxy(t, s.Addr))
+		g.URL = strings.Replace(g.URL, s.Addr, proxies[i].Addr, 1)
+	}
+	e := gateway(t, redisstore.NewSentinel, g.URL, redisstore.Options{})
+	testbed.Await(t, "a lock", func() error { return cycle(e, "k") })
+
+	for _, p := range proxies {
+		p.DropReplies()
+	}
+	old.Do("acl", "setuser", "default", "-slaveof", "-replicaof") // so it goes on taking writes
+	testbed.Until(t, "the failover", func() bool { return g.Sentinels[0].Says("OK", "sentinel", "failover", "shop") })
+	for _, s := range g.Sentinels {
+		testbed.Until(t, "the news", func() bool {
+			return s.Says(testbed.Port(promoted.Addr), "sentinel", "get-master-addr-by-name", "shop")
+		})
+	}
+	testbed.Until(t, "doubt", func() bool { return strings.Contains(fmt.Sprint(e.Health().Err), "still the primary") })
+	for _, p := range proxies {
+		p.Cut()
+	}
+	testbed.Await(t, "service", func() error {
+		_, err := e.Acquire(t.Context(), try, "after")
+		return err
+	})
+	if !old.IsPrimary() || len(promoted.Keys("lock:after")) != 1 {
+		t.Fatalf("the old server is a primary: %v; the new one has %v", old.IsPrimary(), promoted.Keys("*"))
+	}
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	g := testbed.StartCluster(t, testbed.Direct, documentedUser+" +cluster|slots +cluster|shards +asking")
