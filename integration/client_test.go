@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -169,6 +170,18 @@ func (r reply) is(summary string, texts ...string) reply {
 		r.t.Fatalf("want %s, got %v", summary, r)
 	}
 	contains(r.t, r.body, texts...)
+	return r
+}
+
+// unzipped is for comparing bodies: gzip's bytes depend on when a flush came.
+func (r reply) unzipped() reply {
+	r.t.Helper()
+	equal(r.t, "Content-Encoding", r.header.Get("Content-Encoding"), "gzip")
+	reader, err := gzip.NewReader(strings.NewReader(r.body))
+	testbed.Must(r.t, err)
+	body, err := io.ReadAll(reader)
+	testbed.Must(r.t, err)
+	r.body = string(body)
 	return r
 }
 

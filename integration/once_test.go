@@ -268,9 +268,8 @@ func TestReplayIsReadableAndHasNoDoubledHeader(t *testing.T) {
 		gzip := "Accept-Encoding: gzip"
 		for name, byPHP := range map[string][]string{"/outer": nil, "/php": {"X-Gzip: 1"}} {
 			r := post(name, "a=1", session, "X-Size: 5000", "X-Add: X-Before: inner").with(byPHP...)
-			first := g.send(r.with(gzip)).is("200")
-			equal(s.T, "Content-Encoding", first.header.Get("Content-Encoding"), "gzip")
-			g.send(r.with(gzip)).replays(first)
+			first := g.send(r.with(gzip)).is("200").unzipped()
+			g.send(r.with(gzip)).unzipped().replays(first)
 
 			plain := g.send(r).is("200 replayed", first.run())
 			equal(s.T, "Content-Encoding", plain.header.Get("Content-Encoding"), "")
