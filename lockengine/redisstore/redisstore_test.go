@@ -194,7 +194,7 @@ func TestEvictionIsDetected(t *testing.T) {
 }
 
 const documentedUser = "user gateway on >pa:ss ~lock:* ~once:* &idemlock:* " +
-	"+get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select"
+	"+get +mget +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select"
 
 func TestACLUserWithTheDocumentedRights(t *testing.T) {
 	t.Parallel()

@@ -69,6 +69,15 @@ function verbs.release(key, token)
   return head == token and 1 or 0
 end
 
+-- Usually every key is still held and nobody waits for it.
+function shortcuts.release(keys, args)
+  local values = redis.pcall('MGET', unpack(keys))
+  for i = 1, #keys do
+    if values[i] ~= args[i + 2] then return false end
+  end
+  return type(redis.pcall('DEL', unpack(keys))) == 'number'
+end
+
 function verbs.revoke(key, channel)
   local head, line = split(call('GET', key) or '')
   if head == '' or string.find(head, TURN, 1, true) == 1 then return '' end
