@@ -18,14 +18,14 @@ func (c call) cmd() *redis.Cmd { return &c[0].cmd }
 
 // exchange makes one round trip, and more for what that leaves open. An error
 // means that the batch should be sent again. Refusals go in each operation.
-func (n *Node) exchange(ctx context.Context, batch []*Op) error {
-	calls := n.split(batch)
-	err := n.roundTrip(ctx, calls, false)
+func (l *lane) exchange(ctx context.Context, batch []*Op) error {
+	calls := l.split(batch)
+	err := l.roundTrip(ctx, calls, false)
 	unknown := slices.DeleteFunc(calls, func(c call) bool {
 		return c.cmd().Err() == nil || !redis.HasErrorPrefix(c.cmd().Err(), "NOSCRIPT")
 	})
 	if err == nil && len(unknown) > 0 {
-		err = n.roundTrip(ctx, unknown, true)
+		err = l.roundTrip(ctx, unknown, true)
 	}
 
 	// A key that exists may hold the operation's own token, or this gateway's turn.
@@ -36,16 +36,16 @@ func (n *Node) exchange(ctx context.Context, batch []*Op) error {
 		}
 	}
 	if err == nil && taken != nil {
-		return n.exchange(ctx, taken)
+		return l.exchange(ctx, taken)
 	}
 	return err
 }
 
-func (n *Node) split(batch []*Op) []call {
-	calls := n.calls[:0]
-	defer func() { n.calls = calls }()
+func (l *lane) split(batch []*Op) []call {
+	calls := l.calls[:0]
+	defer func() { l.calls = calls }()
 	for i, op := range batch {
-		if op.plain || n.config.Cluster {
+		if op.plain || l.config.Cluster {
 			calls = append(calls, batch[i:i+1])
 		}
 	}
@@ -68,50 +68,50 @@ func (n *Node) split(batch []*Op) []call {
 
 // appendArgs builds a SET, or the call that lua/batch.lua describes. Arguments are
 // passed as pointers, which need no allocation.
-func (n *Node) appendArgs(ops call, withSource bool) {
+func (l *lane) appendArgs(ops call, withSource bool) {
 	if op := ops[0]; op.plain {
-		n.args = append(n.args, "set", &op.Key, &op.text, "nx", "px", &op.form.millis)
+		l.args = append(l.args, "set", &op.Key, &op.text, "nx", "px", &op.form.millis)
 		return
 	}
 	if s := ops[0].script; withSource {
-		n.args = append(n.args, "eval", &s.source, len(ops))
+		l.args = append(l.args, "eval", &s.source, len(ops))
 	} else {
-		n.args = append(n.args, "evalsha", &s.hash, len(ops))
+		l.args = append(l.args, "evalsha", &s.hash, len(ops))
 	}
 	for _, op := range ops {
-		n.args = append(n.args, &op.Key)
+		l.args = append(l.args, &op.Key)
 	}
 	forms, numbers := make([]*form, 0, 8), make([]byte, len(ops))
-	n.args = append(n.args, &n.config.Channel, numbers)
+	l.args = append(l.args, &l.config.Channel, numbers)
 	for i, op := range ops {
 		number := slices.IndexFunc(forms, func(f *form) bool { return *f == op.form })
 		if number < 0 {
 			number, forms = len(forms), append(forms, &op.form)
 		}
-		numbers[i], n.args = byte(number), append(n.args, &op.text)
+		numbers[i], l.args = byte(number), append(l.args, &op.text)
 	}
 	for _, f := range forms {
-		n.args = append(n.args, &f.verb, &f.millis, &f.detail)
+		l.args = append(l.args, &f.verb, &f.millis, &f.detail)
 	}
 }
 
-func (n *Node) roundTrip(ctx context.Context, calls []call, withSource bool) error {
-	defer func() { clear(n.args); n.args = n.args[:0] }()
+func (l *lane) roundTrip(ctx context.Context, calls []call, withSource bool) error {
+	defer func() { clear(l.args); l.args = l.args[:0] }()
 	replicas := 0
 	for _, c := range calls {
-		start := len(n.args)
-		n.appendArgs(c, withSource)
-		*c.cmd() = *redis.NewCmd(ctx, n.args[start:]...)
+		start := len(l.args)
+		l.appendArgs(c, withSource)
+		*c.cmd() = *redis.NewCmd(ctx, l.args[start:]...)
 		if slices.ContainsFunc(c, func(op *Op) bool { return op.replicated }) {
-			replicas = n.wantedReplicas()
+			replicas = l.wantedReplicas()
 		}
 	}
 
 	var wait *redis.Cmd
 	if len(calls) == 1 && replicas == 0 && !calls[0][0].Asking {
-		_ = n.Client.Process(ctx, calls[0].cmd()) // the error is in the command
+		_ = l.Client.Process(ctx, calls[0].cmd()) // the error is in the command
 	} else {
-		wait = n.pipeline(ctx, calls, replicas)
+		wait = l.pipeline(ctx, calls, replicas)
 	}
 
 	var failure error
@@ -125,8 +125,8 @@ func (n *Node) roundTrip(ctx context.Context, calls []call, withSource bool) err
 }
 
 // pipeline ends with the batch's WAIT, which only covers its own connection.
-func (n *Node) pipeline(ctx context.Context, calls []call, replicas int) (wait *redis.Cmd) {
-	pipe := n.Client.Pipeline()
+func (l *lane) pipeline(ctx context.Context, calls []call, replicas int) (wait *redis.Cmd) {
+	pipe := l.Client.Pipeline()
 	for _, c := range calls {
 		if c[0].Asking {
 			pipe.Do(ctx, "asking")
@@ -135,7 +135,7 @@ func (n *Node) pipeline(ctx context.Context, calls []call, replicas int) (wait *
 	}
 	if replicas > 0 {
 		deadline, _ := ctx.Deadline()
-		patience := min(time.Until(deadline)/2, n.config.Timeout/4)
+		patience := min(time.Until(deadline)/2, l.config.Timeout/4)
 		wait = pipe.Do(ctx, "wait", replicas, max(patience.Milliseconds(), 1))
 	}
 	_, _ = pipe.Exec(ctx) // the errors are in the commands
