@@ -53,6 +53,7 @@ type Engine struct {
 	outcomes OutcomeStore // nil if the store has only locks
 	config   Config
 	repairs  repairs
+	nursery  nursery
 
 	mu      sync.Mutex
 	slots   map[string]*slot

@@ -88,7 +88,7 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 		e.land(f, nil, err)
 		return nil
 	}
-	c.watchdog.start(c, start, op.lease(), op.MaxHold)
+	c.watchdog.start(&e.nursery, c, start, op.lease(), op.MaxHold)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	f.claim = c

@@ -195,7 +195,7 @@ func (e *Engine) ask(s *slot, h *hold, deadline time.Time) (granted bool, err er
 	}
 	s.hold, s.place, s.poll.pause = h, "", 0
 	h.slot, h.token = s, token
-	h.watchdog.start(h, start, valid, o.MaxHold)
+	h.watchdog.start(&e.nursery, h, start, valid, o.MaxHold)
 	return true, nil
 }
 
