@@ -3,6 +3,8 @@ package lockengine_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -150,6 +152,25 @@ func TestStalledStoreFailsEveryCallerWithinOneTimeout(t *testing.T) {
 		wg.Wait()
 		w.store.stalled.Store(false)
 		wantAfter(t, 0, nil, attempt(t.Context(), w.a, waiting(0)))
+	})
+}
+
+func TestLeasesOfAnyLengthAreRenewedAsOthersComeAndGo(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		random := rand.New(rand.NewPCG(1, 2))
+		var wg sync.WaitGroup
+		for i := range 500 {
+			start, lease := random.Int64N(int64(time.Minute)), 10*time.Millisecond<<random.IntN(14)
+			held := lease * time.Duration(random.IntN(30)) / 10
+			wg.Go(func() {
+				time.Sleep(time.Duration(start))
+				l, err := w.a.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: lease}}, strconv.Itoa(i))
+				if time.Sleep(held); err != nil || l.Release() != nil {
+					t.Errorf("a lease of %v did not last %v: %v", lease, held, err)
+				}
+			})
+		}
+		wg.Wait()
 	})
 }
 

@@ -34,7 +34,6 @@ type lane struct {
 	stopped bool
 
 	// The rest belongs to the sender.
-	ready bool // the last batch was answered
 	calls []call
 	args  []any
 }
@@ -161,14 +160,10 @@ func fail(ops []*Op, err error) {
 func (l *lane) send(batch []*Op, deadline time.Time) (err error) {
 	ctx := deadlineContext{context.Background(), deadline}
 	for range 3 {
-		if !l.ready {
-			// Asking first tells a server that is down, where nothing needs
-			// undoing, from one that may have applied the batch.
-			err = l.prepare(deadline)
-		}
-		if l.ready {
-			err = l.exchange(ctx, batch)
-			l.ready = err == nil
+		if err = l.prepare(deadline); err == nil {
+			if err = l.exchange(ctx, batch); err != nil {
+				l.ready.Store(false)
+			}
 			for _, op := range batch {
 				// What was answered before the exchange failed has been applied.
 				op.doubtful = op.doubtful || err != nil && op.Err == nil
@@ -184,11 +179,17 @@ func (l *lane) send(batch []*Op, deadline time.Time) (err error) {
 	return err
 }
 
+// prepare asks a server that last failed for its state. That tells one that is
+// down, where nothing needs undoing, from one that may have applied the batch.
+// It also lets a stalled one read what was given up on before what undoes it.
 func (l *lane) prepare(deadline time.Time) error {
+	if l.ready.Load() {
+		return nil
+	}
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	err := l.Check(ctx)
-	l.ready = err == nil
+	l.ready.Store(err == nil)
 	return err
 }
 

@@ -1,8 +1,7 @@
 // Package redisnode talks to one Redis primary, for redisstore and redlock.
 //
-// Operations that are waiting when the connection comes free go out together,
-// in one round trip. One that finds the connection free is sent at once, on its
-// caller's goroutine.
+// Operations that are waiting when a connection comes free go out together, in
+// one round trip. One that finds it free is sent at once, on its caller's goroutine.
 package redisnode
 
 import (
@@ -37,6 +36,7 @@ type Node struct {
 	Client *redis.Client
 	config Config
 	info   atomic.Pointer[info]
+	ready  atomic.Bool // no batch has failed since the server last answered
 	lanes  [2]lane
 }
 
