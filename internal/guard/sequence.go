@@ -21,7 +21,7 @@ const unclaimed = "unguarded"
 // sequences also has the caller as the rules without caller and ignore know it.
 func (req *request) sequences(site []byte, writer digest.Sum) []string {
 	sequences, once := []string{string(writer.AppendHex(append(site, '@')))}, req.rule.Once
-	if once.Caller != nil || len(once.Ignore) > 0 {
+	if once.Caller != nil || once.Ignore.AffectsCaller() {
 		plain := req.defaultIdentity(once.isKeyHeader).Caller("").Writer
 		sequences = slices.Compact(append(sequences, string(plain.AppendHex(append(site, '@')))))
 	}

@@ -48,6 +48,9 @@ func topName(source php.Source, name string) string {
 
 func (ig Ignore) has(source php.Source) bool { return len(ig[source]) > 0 }
 
+// AffectsCaller reports whether any cookie or header is ignored.
+func (ig Ignore) AffectsCaller() bool { return ig.has(php.Cookie) || ig.has(php.Header) }
+
 // Name reports whether a cookie or a header, by the name it was sent with, is ignored.
 func (ig Ignore) Name(source php.Source, name string) bool {
 	if !ig.has(source) {
