@@ -72,14 +72,14 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 		return nil
 	}
 	c := newClaim(e, f, op)
-	start := time.Now()
-	current, swapped, err := e.swap(op.Key, stale, c.entry)
+	start, entry := time.Now(), c.entry
+	if !op.AdvanceLater {
+		entry.Marks = op.marks()
+	}
+	current, swapped, err := e.swap(op.Key, stale, entry)
 	if err == nil && !swapped {
 		e.found(f, current, start)
 		return nil
-	}
-	if err == nil && !op.AdvanceLater {
-		err = e.Advance(op)
 	}
 	if err != nil {
 		if swapped || !errors.Is(err, ErrNotApplied) {
@@ -98,15 +98,23 @@ func (e *Engine) lead(f *flight, op *Operation, stale string) *Claim {
 
 func sequenceKey(sequence string) string { return "after|" + sequence }
 
+func (op *Operation) marks() []Mark {
+	marks := make([]Mark, len(op.Sequences))
+	for i, sequence := range op.Sequences {
+		marks[i] = Mark{Key: sequenceKey(sequence), Token: op.Key, TTL: op.Follow}
+	}
+	return marks
+}
+
 // Advance records that an operation has begun without claiming it, so that the
 // others in its sequences yield. Begin does this itself.
 func (e *Engine) Advance(op *Operation) error {
 	if e.outcomes == nil {
 		return ErrNoOutcomes
 	}
-	for _, sequence := range op.Sequences {
+	for _, mark := range op.marks() {
 		start := time.Now()
-		if err := e.called(start, e.outcomes.Mark(sequenceKey(sequence), op.Key, op.Follow)); err != nil {
+		if err := e.called(start, e.outcomes.Mark(mark)); err != nil {
 			return err
 		}
 	}

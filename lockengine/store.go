@@ -64,9 +64,8 @@ type OutcomeStore interface {
 	// woken when the entry's token changes.
 	Get(key string, watch bool) (Entry, error)
 
-	// Mark sets the key's token whatever it was, and never shortens the entry's
-	// life. With a zero ttl it therefore only changes an entry that exists.
-	Mark(key, token string, ttl time.Duration) error
+	// Mark sets a key's token whatever it was.
+	Mark(Mark) error
 }
 
 // Entry is a value in an OutcomeStore. Its token changes whenever its data does.
@@ -74,6 +73,17 @@ type Entry struct {
 	Token string
 	Data  []byte
 	TTL   time.Duration // the life left, by the store's clock
+
+	// Marks are set by the Swap that writes the entry, and by no other. If they
+	// fail, Swap returns the error along with true.
+	Marks []Mark
+}
+
+// Mark is an entry that has only a token. Setting one never shortens its life,
+// so with a zero TTL it only changes an entry that exists.
+type Mark struct {
+	Key, Token string
+	TTL        time.Duration
 }
 
 // Held is a lock as its store sees it.

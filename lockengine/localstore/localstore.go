@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/idemlock/idemlock/lockengine"
 	"github.com/idemlock/idemlock/lockengine/internal/table"
@@ -85,11 +84,11 @@ func (s *Store) Get(key string, watch bool) (lockengine.Entry, error) {
 }
 
 // Mark implements lockengine.OutcomeStore.
-func (s *Store) Mark(key, token string, ttl time.Duration) error {
+func (s *Store) Mark(mark lockengine.Mark) error {
 	if err := s.Open(); err != nil {
 		return err
 	}
-	return s.Table.Mark(key, token, ttl)
+	return s.Table.Mark(mark)
 }
 
 // Close implements lockengine.Store.

@@ -62,7 +62,14 @@ func (c *cluster) node(addr string) *redisnode.Node {
 	return n
 }
 
+// do sends those that follow op one by one, since their slots are others.
 func (c *cluster) do(op *redisnode.Op, deadline time.Time) {
+	if c.route(op, deadline); op.OK() && op.Next != nil {
+		c.do(op.Next, deadline)
+	}
+}
+
+func (c *cluster) route(op *redisnode.Op, deadline time.Time) {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	primary, err := c.MasterForKey(ctx, op.Key)

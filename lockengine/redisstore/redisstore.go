@@ -119,9 +119,13 @@ func (s *Store) Revoke(key string) (string, error) {
 
 // Swap implements lockengine.OutcomeStore.
 func (s *Store) Swap(key, old string, next lockengine.Entry) (lockengine.Entry, bool, error) {
-	op := s.run(redisnode.Swap(s.outcomePrefix+key, old, next))
+	op := redisnode.Swap(s.outcomePrefix+key, old, next)
 	defer op.Free()
-	return op.Entry(), op.OK(), op.Err
+	for _, mark := range next.Marks {
+		op.Then(s.mark(mark))
+	}
+	s.run(op)
+	return op.Entry(), op.OK(), op.FirstErr()
 }
 
 // Get implements lockengine.OutcomeStore.
@@ -132,10 +136,14 @@ func (s *Store) Get(key string, watch bool) (lockengine.Entry, error) {
 }
 
 // Mark implements lockengine.OutcomeStore.
-func (s *Store) Mark(key, token string, ttl time.Duration) error {
-	op := s.run(redisnode.Mark(s.outcomePrefix+key, token, ttl))
+func (s *Store) Mark(mark lockengine.Mark) error {
+	op := s.run(s.mark(mark))
 	defer op.Free()
 	return op.Err
+}
+
+func (s *Store) mark(m lockengine.Mark) *redisnode.Op {
+	return redisnode.Mark(s.outcomePrefix+m.Key, m.Token, m.TTL)
 }
 
 // List implements lockengine.Store.

@@ -187,6 +187,21 @@ var outcomeTests = map[string]func(*rig){
 		r.wantRecord(r.b, step("A"), lockengine.Settled, "done")
 	},
 
+	"only a swap that writes sets its marks": func(r *rig) {
+		store := r.rawStore().(lockengine.OutcomeStore)
+		for _, token := range []string{"first", "second"} {
+			marks := []lockengine.Mark{{Key: r.numbered(1), Token: token, TTL: time.Hour}, {Key: r.numbered(2), Token: token, TTL: time.Hour}}
+			_, swapped, err := store.Swap(r.key, "", lockengine.Entry{Token: token, TTL: time.Hour, Marks: marks})
+			r.must(err)
+			want(r, "swapped", swapped, token == "first")
+			for _, mark := range marks {
+				entry, err := store.Get(mark.Key, false)
+				r.must(err)
+				want(r, "the mark", entry.Token, "first")
+			}
+		}
+	},
+
 	"a swap can be repeated": func(r *rig) {
 		store := r.rawStore().(lockengine.OutcomeStore)
 		for range 2 {

@@ -15,7 +15,7 @@ import (
 
 // maxBatch keeps one script call short for Redis's other clients, and the
 // number of a form within a byte.
-const maxBatch = 256
+const maxBatch = 250
 
 // maxBatchBytes keeps large outcomes from making a batch too slow to succeed.
 const maxBatchBytes = 1 << 20
@@ -50,10 +50,15 @@ func (l *lane) stop() (first bool) {
 
 // enqueue reports whether the caller has become the sender.
 func (l *lane) enqueue(op *Op, deadline time.Time, done chan<- *Op) bool {
-	op.deadline, op.done, op.Reply, op.Err = deadline, done, nil, nil
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.queue = append(l.queue, op)
+	for ; ; op = op.Next {
+		op.deadline, op.Reply, op.Err = deadline, nil, nil
+		if l.queue = append(l.queue, op); op.Next == nil || l.config.Cluster {
+			break
+		}
+	}
+	op.done = done
 	idle := !l.sending
 	l.sending = true
 	return idle
@@ -131,7 +136,9 @@ func (l *lane) sendBatch() (more bool) {
 		if op.Err != nil && !op.doubtful {
 			op.Err = lockengine.NotApplied(op.Err)
 		}
-		op.done <- op
+		if op.done != nil {
+			op.done <- op
+		}
 	}
 	clear(batch)
 
@@ -146,6 +153,9 @@ func (l *lane) sendBatch() (more bool) {
 func batchSize(queue []*Op) (size int) {
 	for bytes := 0; size < min(len(queue), maxBatch) && bytes < maxBatchBytes; size++ {
 		bytes += len(queue[size].text)
+	}
+	for size < len(queue) && queue[size-1].done == nil {
+		size++
 	}
 	return size
 }

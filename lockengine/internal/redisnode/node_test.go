@@ -130,8 +130,32 @@ func TestOnlyACrowdUsesTheSecondLane(t *testing.T) {
 
 func TestBatchIsLimitedInOperationsAndBytes(t *testing.T) {
 	for bytes, want := range map[int]int{10: maxBatch, 300 << 10: 4, 2 << 20: 1} {
-		if got := batchSize(slices.Repeat([]*Op{{text: strings.Repeat("x", bytes)}}, 1000)); got != want {
+		if got := batchSize(slices.Repeat([]*Op{{text: strings.Repeat("x", bytes), done: make(chan *Op)}}, 1000)); got != want {
 			t.Errorf("%d operations of %d bytes, want %d", got, bytes, want)
+		}
+	}
+}
+
+func TestBatchNeverPartsASwapFromItsMarks(t *testing.T) {
+	server, n := start(t)
+	server.Pause()
+	const swaps = 2 * maxBatch
+	done := make(chan *Op, swaps)
+	for i := range swaps {
+		// Only the first of two gets its key. Each life makes a form of its own.
+		life := time.Hour + time.Duration(i)*time.Second
+		op := Swap(fmt.Sprint("op", i/2), "", lockengine.Entry{Token: fmt.Sprint(i), TTL: life})
+		op.Then(Mark(fmt.Sprint("a", i/2), fmt.Sprint(i), life))
+		op.Then(Mark(fmt.Sprint("b", i/2), fmt.Sprint(i), life))
+		n.Go(op, time.Now().Add(testbed.Patience), done)
+	}
+	server.Resume()
+	for range swaps {
+		testbed.Must(t, (<-done).Err)
+	}
+	for i := range swaps / 2 {
+		if got := fmt.Sprint(server.Do("mget", fmt.Sprint("a", i), fmt.Sprint("b", i))); got != fmt.Sprint([]int{2 * i, 2 * i}) {
+			t.Fatalf("the marks of operation %d are %s", i, got)
 		}
 	}
 }

@@ -38,6 +38,7 @@ func newScript(verbs string) *script {
 type Op struct {
 	Key    string
 	Asking bool // Cluster sent it here with ASK
+	Next   *Op  // see Then
 
 	// Reply and Err are the result. Err is marked with
 	// lockengine.ErrNotApplied if that is certain.
@@ -53,7 +54,7 @@ type Op struct {
 	cmd        redis.Cmd // of the call in which it is first
 	deadline   time.Time
 	own        chan *Op
-	done       chan<- *Op
+	done       chan<- *Op // nil if the next in the queue belongs with it
 }
 
 // form is the part of an operation that others in its batch may share.
@@ -71,8 +72,27 @@ func newOp(s *script, key, text string, f form) *Op {
 	return op
 }
 
-// Free recycles a finished operation.
+// Then adds a Mark that is set only if op, a Swap, writes. Outside a Cluster, Do
+// sends them in one script call. In one, the caller sends Next if op is OK.
+func (op *Op) Then(mark *Op) {
+	mark.form.detail, mark.Next, op.Next = afterSwap, op.Next, mark
+}
+
+const afterSwap = "after swap"
+
+// FirstErr returns the error of op, or else of one that follows it.
+func (op *Op) FirstErr() error {
+	if op.Err != nil || op.Next == nil {
+		return op.Err
+	}
+	return op.Next.FirstErr()
+}
+
+// Free recycles a finished operation, and those that follow it.
 func (op *Op) Free() {
+	if op.Next != nil {
+		op.Next.Free()
+	}
 	*op = Op{own: op.own}
 	opPool.Put(op)
 }

@@ -117,6 +117,9 @@ func (t *Table) Swap(key, old string, next lockengine.Entry) (lockengine.Entry, 
 	} else if current != nil {
 		position = t.drop(current)
 	}
+	for _, mark := range next.Marks {
+		t.mark(mark, now)
+	}
 	t.mu.Unlock()
 
 	if wake {
@@ -139,17 +142,20 @@ func (t *Table) Get(key string, watch bool) (lockengine.Entry, error) {
 
 // Mark implements lockengine.OutcomeStore. A mark becomes durable with the
 // next Swap, which is before any client hears of the operation that made it.
-func (t *Table) Mark(key, token string, ttl time.Duration) error {
+func (t *Table) Mark(mark lockengine.Mark) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := t.now()
-	if e := t.find(key, now); e != nil {
-		ttl = max(ttl, e.expires-now)
-	}
-	if ttl > 0 {
-		t.put(key, lockengine.Entry{Token: token, TTL: ttl}, now)
-	}
+	t.mark(mark, t.now())
 	return nil
+}
+
+func (t *Table) mark(mark lockengine.Mark, now time.Duration) {
+	if e := t.find(mark.Key, now); e != nil {
+		mark.TTL = max(mark.TTL, e.expires-now)
+	}
+	if mark.TTL > 0 {
+		t.put(mark.Key, lockengine.Entry{Token: mark.Token, TTL: mark.TTL}, now)
+	}
 }
 
 // Health implements lockengine.Store.

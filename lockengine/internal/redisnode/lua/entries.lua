@@ -13,7 +13,7 @@ local function found(key, value)
   return { value, call('PTTL', key) }
 end
 
-function verbs.swap(key, next, ttl, old)
+local function swap(key, next, ttl, old)
   local value = call('GET', key)
   if not value and old == '' and next ~= '' then
     call('SET', key, next, 'PX', ttl)
@@ -39,6 +39,15 @@ function verbs.swap(key, next, ttl, old)
   return 1
 end
 
+local refused = false -- the latest swap of this call wrote nothing
+
+function verbs.swap(key, next, ttl, old)
+  refused = true -- also if it fails
+  local reply = swap(key, next, ttl, old)
+  refused = reply ~= 1
+  return reply
+end
+
 function verbs.get(key, watch)
   local value = call('GET', key)
   if value and watch == 'true' then
@@ -50,7 +59,8 @@ function verbs.get(key, watch)
   return found(key, value)
 end
 
-function verbs.mark(key, token, ttl)
+function verbs.mark(key, token, ttl, condition)
+  if refused and condition == 'after swap' then return 1 end
   local left = call('PTTL', key)
   if left > tonumber(ttl) then
     call('SET', key, token, 'KEEPTTL')
