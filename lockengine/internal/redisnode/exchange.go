@@ -147,7 +147,7 @@ func (l *lane) pipeline(ctx context.Context, calls []call, replicas int) (wait *
 func (c call) distribute() error {
 	reply, err := c.cmd().Result()
 	if err == nil {
-		replies, _ := reply.([]any) // a SET has none
+		replies, _ := reply.([]any) // there are none if all is well
 		err = c.assign(replies)
 	}
 	if err == nil {

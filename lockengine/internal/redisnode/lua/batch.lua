@@ -5,20 +5,15 @@
 -- text for each operation, and then the forms. A form is a verb and its two
 -- other arguments, and the byte is the number of the operation's form.
 --
--- The result has the position and the reply of each whose reply is not 1.
+-- The result has the position and the reply of each whose reply is not 1. If
+-- there is none, it may be a number instead.
 
 local me, call, verbs = ARGV[1], redis.call, {}
-
--- A shortcut does a whole batch of one form and returns true, or changes nothing.
-local shortcuts = {}
 
 --VERBS--
 
 local keys, args, byte, pcall, replies = KEYS, ARGV, string.byte, pcall, {}
 local forms = #keys + 3
-local shortcut = #keys > 1 and #args == forms + 2 and shortcuts[args[forms]]
-if shortcut and shortcut(keys, args) then return replies end
-
 for i = 1, #keys do
   local form = forms + 3 * byte(args[2], i)
   local ok, reply = pcall(verbs[args[form]], keys[i], args[i + 2], args[form + 1], args[form + 2])

@@ -5,6 +5,14 @@
 -- A release keeps the key for the first gateway in line, briefly, and wakes it.
 -- Values that another program wrote are never changed.
 
+-- Most batches only release keys that are still held and that nobody waits for.
+-- If either call fails, it has changed nothing, and the verbs find out why.
+if #ARGV == #KEYS + 5 and ARGV[#KEYS + 3] == 'release' then
+  local values, args, held = redis.pcall('MGET', unpack(KEYS)), ARGV, 0
+  while values[held + 1] == args[held + 3] do held = held + 1 end
+  if held == #KEYS and type(redis.pcall('DEL', unpack(KEYS))) == 'number' then return 1 end
+end
+
 local TURN = 'idemlock-turn '
 local TURN_MS = 250 -- longer than a waiter's pause, so a lost wake-up loses no turn
 local my_turn = TURN .. me
@@ -67,15 +75,6 @@ function verbs.release(key, token)
     redis.pcall('SET', key, head .. rest, 'KEEPTTL')
   end
   return head == token and 1 or 0
-end
-
--- Usually every key is still held and nobody waits for it.
-function shortcuts.release(keys, args)
-  local values = redis.pcall('MGET', unpack(keys))
-  for i = 1, #keys do
-    if values[i] ~= args[i + 2] then return false end
-  end
-  return type(redis.pcall('DEL', unpack(keys))) == 'number'
 end
 
 function verbs.revoke(key, channel)
