@@ -90,7 +90,7 @@ func TestRedisWithTLSAndAnACLUser(t *testing.T) {
 	s := newSite(t)
 	addr, cert := testbed.Addr(t), testbed.NewCertificate(t)
 	s.onRedis("tls-port "+testbed.Port(addr), "tls-cert-file "+cert.CertFile, "tls-key-file "+cert.KeyFile, "tls-auth-clients no",
-		"user gateway on >p@ss/word ~shop:* ~once:* &idemlock:* +get +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
+		"user gateway on >p@ss/word ~shop:* ~once:* &idemlock:* +get +mget +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
 	s.store = "store redis rediss://gateway:p%40ss%2Fword@" + addr + "/2 {\nprefix shop:\ntimeout 5s\n}"
 	untrusting := s.gateway(probeLock())
 	untrusting.send(probe).is("503 unavailable")
