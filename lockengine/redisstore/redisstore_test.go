@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,6 +123,58 @@ func TestConnectionThatDropsBeforeTheReplyIsRetried(t *testing.T) {
 	testbed.Until(t, "the lock", func() bool { return len(server.Keys("lock:k")) == 1 })
 	proxy.Heal()
 	testbed.Must(t, <-result)
+}
+
+// The fault suite has too few clients for a second connection.
+func TestCrowdStaysExclusiveAndLeavesNothingThroughFaults(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	proxy := testbed.StartProxy(t, server.Addr)
+	var engines [2]*lockengine.Engine
+	for i := range engines {
+		engines[i] = gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), redisstore.Options{Timeout: 500 * time.Millisecond})
+	}
+	var inside [100]atomic.Int32
+	var granted, failed atomic.Int64
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	for worker := range 128 {
+		wg.Go(func() {
+			for random := rand.New(rand.NewPCG(1, uint64(worker))); ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+				key := random.IntN(len(inside))
+				// An orphan would outlast the test.
+				lease, err := engines[worker%2].Acquire(ctx, lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Hour}}, fmt.Sprint(key))
+				if err != nil {
+					if !errors.Is(err, lockengine.ErrBusy) {
+						failed.Add(1)
+					}
+					continue
+				}
+				if granted.Add(1); inside[key].Add(1) > 1 {
+					t.Errorf("two holders of key %d", key)
+				}
+				time.Sleep(time.Millisecond)
+				inside[key].Add(-1)
+				_ = lease.Release() // retried in the background
+			}
+		})
+	}
+	await := func(what string, count *atomic.Int64) {
+		before := count.Load()
+		testbed.Until(t, what, func() bool { return count.Load() > before+100 })
+	}
+	for _, fault := range [][2]func(){{server.Pause, server.Resume}, {proxy.DropReplies, proxy.Cut}} {
+		await("locks", &granted)
+		fault[0]()
+		await("failures", &failed)
+		fault[1]()
+	}
+	await("recovery", &granted)
+	stop()
+	wg.Wait()
+	testbed.Until(t, "no keys", func() bool { return len(server.Keys("*")) == 0 })
 }
 
 func TestScriptFlushAndRestartNeedNoHelp(t *testing.T) {
