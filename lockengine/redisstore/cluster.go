@@ -65,7 +65,7 @@ func (c *cluster) node(addr string) *redisnode.Node {
 // do sends those that follow op one by one, since their slots are others.
 func (c *cluster) do(op *redisnode.Op, deadline time.Time) {
 	if c.route(op, deadline); op.OK() && op.Next != nil {
-		c.do(op.Next, deadline)
+		c.do(op.Next, time.Now().Add(c.config.Timeout)) // with less, it could fail a whole batch
 	}
 }
 

@@ -132,11 +132,13 @@ func (l *lane) sendBatch() (more bool) {
 		l.mu.Unlock()
 	}
 
+	answered := 0
 	for _, op := range batch {
 		if op.Err != nil && !op.doubtful {
 			op.Err = lockengine.NotApplied(op.Err)
 		}
 		if op.done != nil {
+			answered++
 			op.done <- op
 		}
 	}
@@ -145,7 +147,7 @@ func (l *lane) sendBatch() (more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.spare = batch[:0]
-	l.sending = len(l.queue) > 0 || len(batch) > 1
+	l.sending = len(l.queue) > 0 || answered > 1
 	return l.sending
 }
 

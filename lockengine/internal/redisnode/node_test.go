@@ -66,6 +66,15 @@ func TestBatchOfReleasesTreatsEachKeyAsIfAlone(t *testing.T) {
 	}
 }
 
+func TestOnlyTheFirstOfTwoReleasesInABatchFindsTheKey(t *testing.T) {
+	server, n := start(t)
+	server.Do("set", "a", "mine")
+	first, second := Release("a", "mine"), Release("a", "mine")
+	if err := together(n, first, second); err != nil || !first.Released() || second.Released() {
+		t.Fatalf("got %v, with the replies %v and %v", err, first.Reply, second.Reply)
+	}
+}
+
 func TestBatchOfReleasesFailsOnAReplica(t *testing.T) {
 	server, n := start(t)
 	server.Do("mset", "a", "mine", "b", "mine")

@@ -8,8 +8,11 @@
 -- Most batches only release keys that are still held and that nobody waits for.
 -- If either call fails, it has changed nothing, and the verbs find out why.
 if #ARGV == #KEYS + 5 and ARGV[#KEYS + 3] == 'release' then
-  local values, args, held = redis.pcall('MGET', unpack(KEYS)), ARGV, 0
-  while values[held + 1] == args[held + 3] do held = held + 1 end
+  local values, keys, args, seen, held = redis.pcall('MGET', unpack(KEYS)), KEYS, ARGV, {}, 0
+  while values[held + 1] == args[held + 3] and not seen[keys[held + 1]] do
+    held = held + 1
+    seen[keys[held]] = true
+  end
   if held == #KEYS and type(redis.pcall('DEL', unpack(KEYS))) == 'number' then return 1 end
 end
 
