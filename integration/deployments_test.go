@@ -12,6 +12,7 @@ import (
 type deployment struct {
 	line    string // of the config
 	servers []*testbed.Process
+	group   testbed.Group // empty unless they are a replicated Redis
 	// settle returns when the servers, all running, are ready for another fault.
 	settle func()
 	// leftovers counts the locks in the store, and whatever would stay for ever.
@@ -59,6 +60,7 @@ func startSingleRedis(t *testing.T, route testbed.Route) *deployment {
 
 func replicated(t *testing.T, kind string, group *testbed.Group, primaries int) *deployment {
 	d := onRedisServers("store "+kind+" "+group.URL, group.Servers...)
+	d.group = *group
 	d.settle = func() { group.AwaitReplicas(t, primaries) }
 	return d
 }

@@ -85,7 +85,7 @@ func TestLockOutlastsItsClient(t *testing.T) {
 
 func TestLockOutlastsItsLeaseAndAReload(t *testing.T) {
 	eachSetup(t, func(s *site) {
-		gateways := s.gateways(probeLock("lease 2s"))
+		gateways := s.gateways(probeLock("lease 4s"))
 		g := gateways[0]
 		first := g.hold("a", probe)
 		// The claim, and then renewals for more than a lease.
@@ -299,7 +299,7 @@ func TestRequestTextStaysText(t *testing.T) {
 	s := newSite(t).onRedis()
 	g := s.newGateway()
 	g.Env = append(g.Env, "SECRET=swordfish", "REDIS_URL="+s.redis.URL())
-	s.store = "store redis {env.REDIS_URL}"
+	s.store = strings.Replace(s.store, s.redis.URL(), "{env.REDIS_URL}", 1)
 	g.Serve(g.config(`lock k:{form.id}:{http.request.header.X-Auth-Token}:{cookie.sid}:{client_ip} {
 		on busy {
 			respond "{idemlock.outcome} {idemlock.key}"

@@ -173,7 +173,7 @@ func TestAWriteUnderAnyOnceRuleComesBetween(t *testing.T) {
 
 func TestTwoConnectionsToOneRedisAreOneStore(t *testing.T) {
 	s := newSite(t).onRedis()
-	g := s.gateway("once /a {\nwindow 1h\n}\nonce /b {\n" + s.store + " {\ntimeout 5s\n}\n}")
+	g := s.gateway("once /a {\nwindow 1h\n}\nonce /b {\nstore redis " + s.redis.URL() + "\n}")
 	first := g.send(post("/a", "a=1", session)).is("200")
 	g.send(post("/a", "a=1", session)).replays(first)
 }

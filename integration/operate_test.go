@@ -70,8 +70,7 @@ func TestObserveHoldsNothingBack(t *testing.T) {
 	observing.send(post("/probe.php", `{"broken`, uuid+"x")).is("200")
 	observing.send(post("/probe.php", strings.Repeat("x", 500_000), uuid, "Content-Type: text/plain")).is("200", `"length":500000`)
 
-	s.store += " {\ntimeout 1h\n}"
-	stalled := s.gateway("once {\nobserve\n}\n" + probeLock("observe"))
+	stalled := s.withTimeout("1h").gateway("once {\nobserve\n}\n" + probeLock("observe"))
 	s.redis.Pause()
 	equal(t, "with the store stalled", tally(together(200, func(int) reply { return stalled.send(probe) }), 200), "200×200")
 }
@@ -142,7 +141,9 @@ func TestAdminAPIRefusesWhatItCannotDo(t *testing.T) {
 func TestListOfAHundredThousandLocks(t *testing.T) {
 	s := newSite(t).onRedis()
 	s.binary = caddyAsUsers(t)
-	s.redis.Do("eval", "for i = 1, 100000 do redis.call('SET', 'lock:job:' .. i, 'cron', 'EX', 600) end return 1", 0)
+	for part := range 100 {
+		s.redis.Do("eval", "for i = 1, 1000 do redis.call('SET', 'lock:job:' .. ARGV[1] .. ':' .. i, 'cron', 'EX', 600) end return 1", 0, part)
+	}
 	list := s.gateway(probeLock()).mustCommand("idemlock", "locks")
 	contains(t, list, "These are 100 of 100000")
 }

@@ -39,7 +39,14 @@ func newShop(t *testing.T, workers int) *site {
 
 func (s *site) onRedis(config ...string) *site {
 	s.redis = testbed.StartRedis(s.T, config...)
-	s.store = "store redis " + s.redis.URL()
+	return s.withTimeout(roomy)
+}
+
+// roomy is a store's time-out that a busy machine does not use up.
+const roomy = "20s"
+
+func (s *site) withTimeout(timeout string) *site {
+	s.store = "store redis " + s.redis.URL() + " {\ntimeout " + timeout + "\n}"
 	return s
 }
 

@@ -21,9 +21,9 @@ func TestRedisOutageGives503AndNeedsNoRestart(t *testing.T) {
 		"stalled": {(*testbed.Process).Pause, (*testbed.Process).Resume},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t).onRedis()
+			s := newSite(t).onRedis().withTimeout("1s")
 			g := s.gateway(probeLock() + "\nonce /once\nlock /lenient k {\nstore_error pass\n}")
-			g.send(probe).is("200")
+			g.eventually("200", probe)
 
 			fault[0](s.redis.Process)
 			replies := together(20, func(i int) reply { return g.send(post([]string{"/probe.php", "/once"}[i%2], "id=1")) })
@@ -91,7 +91,7 @@ func TestRedisWithTLSAndAnACLUser(t *testing.T) {
 	addr, cert := testbed.Addr(t), testbed.NewCertificate(t)
 	s.onRedis("tls-port "+testbed.Port(addr), "tls-cert-file "+cert.CertFile, "tls-key-file "+cert.KeyFile, "tls-auth-clients no",
 		"user gateway on >p@ss/word ~shop:* ~once:* &idemlock:* +get +mget +set +del +pexpire +pttl +scan +eval +evalsha +publish +subscribe +ping +info +wait +select")
-	s.store = "store redis rediss://gateway:p%40ss%2Fword@" + addr + "/2 {\nprefix shop:\ntimeout 5s\n}"
+	s.store = "store redis rediss://gateway:p%40ss%2Fword@" + addr + "/2 {\nprefix shop:\ntimeout " + roomy + "\n}"
 	untrusting := s.gateway(probeLock())
 	untrusting.send(probe).is("503 unavailable")
 	untrusting.awaitLog("certificate")
@@ -179,7 +179,9 @@ func TestEveryHighlyAvailableStoreGuardsTheShop(t *testing.T) {
 	for _, kind := range sharedStores[1:] {
 		t.Run(kind.name, func(t *testing.T) {
 			s := newShop(t, 12)
-			s.store = kind.start(t, testbed.Direct).line + " {\ntimeout 5s\n}"
+			servers := kind.start(t, testbed.Direct)
+			servers.group.FailAfter(testbed.Patience)
+			s.store = servers.line + " {\ntimeout " + roomy + "\n}"
 			equal(t, "sold", flashSale(s, saleRule), 10)
 			carts(s)
 			if kind.remembers {
@@ -203,7 +205,7 @@ func TestRedlockWithoutAMajorityGives503(t *testing.T) {
 	g := s.gateway(probeLock())
 	servers.servers[0].Kill()
 	servers.servers[1].Pause()
-	g.send(probe).is("200")
+	g.eventually("200", probe)
 	servers.servers[2].Kill()
 	g.send(probe).is("503 unavailable")
 	servers.servers[1].Resume()

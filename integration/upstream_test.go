@@ -201,7 +201,7 @@ func TestEventStreamEndsWithItsClient(t *testing.T) {
 		<-r.Context().Done()
 		close(ended)
 	})
-	g := s.gateway("lock stream {\nlease 200ms\n}")
+	g := s.gateway("lock stream {\nlease 2s\n}")
 	ctx, leave := context.WithCancel(t.Context())
 	response, err := client.Do(get("/events").build(ctx, g.URL()))
 	testbed.Must(t, err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
@@ -93,6 +94,15 @@ func (g *Gateway) Reload(caddyfile string) {
 	if err != nil || status != http.StatusOK || strings.Contains(answer, `"error"`) {
 		g.t.Fatalf("reloading: %d %s %v", status, answer, err)
 	}
+	// The old listeners close a moment later, and drop whoever has just connected.
+	Until(g.t, "the old listeners to close", func() bool { return g.listeners(g.Addr) == 1 && g.listeners(g.Admin) == 1 })
+}
+
+func (g *Gateway) listeners(addr string) int {
+	g.t.Helper()
+	sockets, err := os.ReadFile("/proc/net/tcp")
+	Must(g.t, err)
+	return strings.Count(string(sockets), fmt.Sprintf(":%04X 00000000:0000 0A", netip.MustParseAddrPort(addr).Port()))
 }
 
 // Metric returns the sum of the series with that name whose line has all the labels.

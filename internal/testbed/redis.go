@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -101,6 +102,18 @@ func (g *Group) Primaries() (primaries []*Redis) {
 		}
 	}
 	return primaries
+}
+
+// FailAfter sets how long a server may be silent before it is replaced. At
+// first that is a second, which a busy machine can use up.
+func (g *Group) FailAfter(d time.Duration) *Group {
+	for _, s := range g.Sentinels {
+		s.Do("sentinel", "set", "shop", "down-after-milliseconds", d.Milliseconds())
+	}
+	for _, r := range g.Servers {
+		r.Do("config", "set", "cluster-node-timeout", d.Milliseconds())
+	}
+	return g
 }
 
 // AwaitReplicas returns when there are that many primaries, every other server

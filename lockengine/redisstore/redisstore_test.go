@@ -86,7 +86,7 @@ func TestLostRepliesLeaveNoOrphanAndNoFalseRefusal(t *testing.T) {
 	t.Parallel()
 	server := testbed.StartRedis(t)
 	proxy := testbed.StartProxy(t, server.Addr)
-	e := gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), redisstore.Options{})
+	e := gateway(t, redisstore.New, testbed.RedisURL(proxy.Addr), redisstore.Options{Timeout: 3 * time.Second})
 	testbed.Must(t, cycle(e, "warm"))
 
 	proxy.DropReplies()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/idemlock/idemlock/internal/testbed"
 	"github.com/idemlock/idemlock/lockengine"
@@ -18,10 +19,11 @@ func TestClaimWaitsForAReplica(t *testing.T) {
 	primary := testbed.StartRedis(t)
 	replica := testbed.StartRedis(t, "replicaof 127.0.0.1 "+testbed.Port(primary.Addr))
 	(&testbed.Group{Servers: []*testbed.Redis{primary, replica}}).AwaitReplicas(t, 1)
+	const timeout = 4 * time.Second // a quarter of it is for the replica
 	with := func(n int) *lockengine.Engine {
-		return gateway(t, redisstore.New, primary.URL(), redisstore.Options{MinReplicas: &n})
+		return gateway(t, redisstore.New, primary.URL(), redisstore.Options{MinReplicas: &n, Timeout: timeout})
 	}
-	e := gateway(t, redisstore.New, primary.URL(), redisstore.Options{})
+	e := gateway(t, redisstore.New, primary.URL(), redisstore.Options{Timeout: timeout})
 	testbed.Await(t, "a replicated lock", func() error { return cycle(e, "k") })
 	wantFailure(t, cycle(with(2), "two"), "of 2 replicas")
 
@@ -45,7 +47,7 @@ func survivesFailover(t *testing.T, connect constructor, g *testbed.Group) {
 	lease, err := a.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: 2 * testbed.Patience}}, keys...)
 	testbed.Must(t, err)
 
-	g.Primaries()[0].Kill()
+	g.FailAfter(time.Second).Primaries()[0].Kill()
 	for _, key := range keys {
 		testbed.Await(t, "the outcome", func() error { return remembered(b, key) })
 		testbed.Await(t, "the lock", func() error {
@@ -66,7 +68,7 @@ func survivesFailover(t *testing.T, connect constructor, g *testbed.Group) {
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartSentinel(t, testbed.Direct, documentedUser)
+	g := testbed.StartSentinel(t, testbed.Direct, documentedUser).FailAfter(testbed.Patience)
 	g.URL = strings.Replace(g.URL, "password="+testbed.Password, "username=gateway&password=pa:ss", 1)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewSentinel, g.URL) })
 	t.Run("failover", func(t *testing.T) { survivesFailover(t, redisstore.NewSentinel, g) })
@@ -74,7 +76,7 @@ func TestSentinel(t *testing.T) {
 
 func TestPrimaryWithoutAReplicaNeedsTheSentinelsWord(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartSentinel(t, testbed.Direct)
+	g := testbed.StartSentinel(t, testbed.Direct).FailAfter(testbed.Patience)
 	e := gateway(t, redisstore.NewSentinel, g.URL, redisstore.Options{})
 	testbed.Await(t, "a lock", func() error { return cycle(e, "k") })
 
@@ -92,7 +94,7 @@ func TestPrimaryWithoutAReplicaNeedsTheSentinelsWord(t *testing.T) {
 
 func TestGatewayThatMissedAFailoverFindsTheNewPrimary(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartSentinel(t, testbed.Direct)
+	g := testbed.StartSentinel(t, testbed.Direct).FailAfter(testbed.Patience)
 	old, promoted := g.Servers[0], g.Servers[1]
 	var proxies []*testbed.Proxy
 	for i, s := range g.Sentinels {
@@ -127,7 +129,7 @@ func TestGatewayThatMissedAFailoverFindsTheNewPrimary(t *testing.T) {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	g := testbed.StartCluster(t, testbed.Direct, documentedUser+" +cluster|slots +cluster|shards +asking")
+	g := testbed.StartCluster(t, testbed.Direct, documentedUser+" +cluster|slots +cluster|shards +asking").FailAfter(testbed.Patience)
 	g.URL = strings.Replace(g.URL, ":"+testbed.Password, "gateway:pa%3Ass", 1)
 	t.Run("conformance", func(t *testing.T) { conform(t, redisstore.NewCluster, g.URL) })
 	t.Run("resharding", func(t *testing.T) {

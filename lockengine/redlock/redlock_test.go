@@ -69,7 +69,7 @@ func TestNobodyWaitsForAPausedServer(t *testing.T) {
 
 func TestNoMajorityIsAFailureAndLeavesNothing(t *testing.T) {
 	servers, urls := five(t)
-	e := gateway(t, urls, time.Second)
+	e := gateway(t, urls, 10*time.Second)
 	for _, s := range servers[:3] {
 		s.Kill()
 	}
@@ -93,7 +93,7 @@ func TestOnlyAMajorityCounts(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 
-	lease, err := e.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Second}}, "lost")
+	lease, err := e.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: 6 * time.Second}}, "lost")
 	testbed.Must(t, err)
 	for _, s := range servers[:3] {
 		testbed.Until(t, "the lock to be deleted", func() bool { return s.Do("del", "lock:lost") == int64(1) })

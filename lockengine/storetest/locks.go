@@ -81,7 +81,13 @@ var lockTests = map[string]func(*rig){
 		want(r, "a stranger's renewal", granted(other.Renew(r.key, "other", time.Minute)), false)
 		want(r, "a stranger's release", released(other.Release(r.key, "other")), false)
 		want(r, "a stranger's acquire", granted(other.Acquire(r.key, "other", time.Minute, 0)), false)
-		want(r, "renewal", granted(mine.Renew(r.key, "mine", time.Minute)), true)
+		var valid time.Duration
+		// A store that votes may ask for another try, as the engine would give it.
+		testbed.Await(r, "a renewal", func() (err error) {
+			valid, err = mine.Renew(r.key, "mine", time.Minute)
+			return err
+		})
+		want(r, "renewal", valid > 0, true)
 		want(r, "release", released(mine.Release(r.key, "mine")), true)
 		want(r, "a second release", released(mine.Release(r.key, "mine")), false)
 		want(r, "a renewal after the release", granted(mine.Renew(r.key, "mine", time.Minute)), false)

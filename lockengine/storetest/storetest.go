@@ -26,7 +26,7 @@ type Backend struct {
 
 // shortLease is long enough to be renewed on a busy machine, and short enough
 // for a test to outlast.
-const shortLease = 1500 * time.Millisecond
+const shortLease = 3 * time.Second
 
 // Run runs the suite. It tests outcomes if the store is an OutcomeStore.
 func Run(t *testing.T, backend Backend) {

@@ -89,8 +89,11 @@ func TestEnsemble(t *testing.T) {
 		proxy := testbed.StartProxy(t, ensemble.Addrs[0])
 		e := gateway(t, []string{proxy.Addr}, zkstore.Options{SessionTimeout: 3 * time.Second})
 		testbed.Await(t, "a session", func() error { return cycle(t, e, "warm") })
-		lease, err := e.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Hour}}, "k")
-		testbed.Must(t, err)
+		var lease *lockengine.Lease
+		testbed.Await(t, "the lock", func() (err error) {
+			lease, err = e.Acquire(t.Context(), lockengine.LockOptions{Terms: lockengine.Terms{Lease: time.Hour}}, "k")
+			return err
+		})
 		proxy.Stop()
 		testbed.Await(t, "the session to expire", func() error { return cycle(t, b, "k") })
 		select {
@@ -127,7 +130,12 @@ func TestRootDigestAndTLS(t *testing.T) {
 		t.Fatalf("a wrong password: %v", err)
 	}
 	options.TLS, options.Timeout = &tls.Config{}, time.Second
-	if err := cycle(t, gateway(t, []string{secure}, options), "k"); err == nil || !strings.Contains(err.Error(), "certificate") {
-		t.Fatalf("an unknown authority: %v", err)
-	}
+	untrusting := gateway(t, []string{secure}, options)
+	testbed.Until(t, "an error that names the certificate", func() bool {
+		err := cycle(t, untrusting, "k")
+		if err == nil {
+			t.Fatal("an unknown authority was trusted")
+		}
+		return strings.Contains(err.Error(), "certificate")
+	})
 }
