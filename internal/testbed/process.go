@@ -133,7 +133,7 @@ func Find(t T, patterns ...string) string {
 			}
 		}
 	}
-	t.Fatalf("%s is not installed: integration/test.sh installs it", patterns[0])
+	t.Fatalf("%s is not installed: run integration/install.sh, with the argument bench for the benchmarks", patterns[0])
 	return ""
 }
 
