@@ -26,18 +26,24 @@ func (s *Store) noMajority(cause error) error {
 	return fmt.Errorf("no majority of the %d Redlock servers answers: %s", len(s.nodes), cause.Error())
 }
 
+// sendToAll returns the operations by server, and where each arrives when finished.
+func (s *Store) sendToAll(deadline time.Time, newOp func() *redisnode.Op) ([]*redisnode.Op, <-chan *redisnode.Op) {
+	ops, replies := make([]*redisnode.Op, len(s.nodes)), make(chan *redisnode.Op, len(s.nodes))
+	for i, n := range s.nodes {
+		ops[i] = newOp()
+		n.Go(ops[i], deadline, replies)
+	}
+	return ops, replies
+}
+
 // vote sends an operation to all servers. It returns as soon as a majority
 // agrees, or shortly after one has answered without agreeing, so that a paused
 // server delays nobody. Each server gets its operations in order, so stragglers
 // can be left to finish.
 func (s *Store) vote(deadline time.Time, newOp func() *redisnode.Op) tally {
 	start := time.Now()
-	t := tally{ops: make([]*redisnode.Op, len(s.nodes))}
-	replies := make(chan *redisnode.Op, len(s.nodes))
-	for i, n := range s.nodes {
-		t.ops[i] = newOp()
-		n.Go(t.ops[i], deadline, replies)
-	}
+	ops, replies := s.sendToAll(deadline, newOp)
+	t := tally{ops: ops}
 	var grace <-chan time.Time
 	for failed := 0; t.yes < s.majority() && t.no < s.majority() && t.yes+t.no+failed < len(s.nodes); {
 		if grace == nil && t.yes+t.no >= s.majority() {
@@ -133,10 +139,7 @@ func (s *Store) Release(key, token string) (bool, error) {
 // Revoke implements lockengine.Store. It waits for every server, to tell the
 // holder from what an attempt has left on a minority.
 func (s *Store) Revoke(key string) (holder string, err error) {
-	replies := make(chan *redisnode.Op, len(s.nodes))
-	for _, n := range s.nodes {
-		n.Go(redisnode.Revoke(s.prefix+key), s.deadline(), replies)
-	}
+	_, replies := s.sendToAll(s.deadline(), func() *redisnode.Op { return redisnode.Revoke(s.prefix + key) })
 	votes, failed := map[string]int{}, 0
 	for range s.nodes {
 		op := <-replies
