@@ -21,7 +21,8 @@ func TestRedisOutageGives503AndNeedsNoRestart(t *testing.T) {
 		"stalled": {(*testbed.Process).Pause, (*testbed.Process).Resume},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t).onRedis().withTimeout("1s")
+			s := newSite(t).onRedis()
+			s.store = "store redis " + s.redis.URL() // with the default time-out
 			g := s.gateway(probeLock() + "\nonce /once\nlock /lenient k {\nstore_error pass\n}")
 			g.eventually("200", probe)
 

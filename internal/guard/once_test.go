@@ -197,7 +197,6 @@ func TestOnlyALargeResponseIsDroppedAfterAFailedWrite(t *testing.T) {
 			if first.StatusCode != http.StatusOK || second.StatusCode != want || runs != 1 {
 				t.Errorf("%d bytes: got %d and %d from %d runs", size, first.StatusCode, second.StatusCode, runs)
 			}
-			time.Sleep(time.Minute) // the store is kept open for the retries
 		})
 	}
 }
