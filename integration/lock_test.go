@@ -119,6 +119,22 @@ func TestRequestsKeepAStoreThatTheConfigDrops(t *testing.T) {
 	testbed.Until(t, "the connections to close", func() bool { return s.redis.Says("connected_clients:1\r", "info", "clients") })
 }
 
+func TestReloadThatFailsLosesNoLock(t *testing.T) {
+	eachSetup(t, func(s *site) {
+		g := s.gateway(probeLock())
+		first := g.hold("a", probe)
+		// The first rule takes the store, and the second then fails to provision.
+		_, answer, err := g.Ask(http.MethodPost, "/load", g.config(probeLock()+"\nlock u:{header.user_id}"))
+		testbed.Must(s.T, err)
+		contains(s.T, answer, "provision", "never arrives")
+		g.send(probe).is("409 busy")
+		s.open("a")
+		first.wait().is("200")
+		g.hold("b", probe)
+		g.send(probe).is("409 busy")
+	})
+}
+
 func TestKilledGatewayFreesItsLocksWithinALease(t *testing.T) {
 	s := newSite(t).onRedis()
 	gateways := s.gateways(probeLock("lease 2s"))
@@ -308,6 +324,10 @@ func TestRequestTextStaysText(t *testing.T) {
 	r := post("/probe.php", "id={env.SECRET}", "X-Auth-Token: opensesame", "Cookie: sid=letmein")
 	g.hold("a", r)
 	refusal := g.send(r).is("409", "busy k:%7Benv.SECRET%7D:~", ":127.0.0.1")
+	testbed.WriteFile(t, g.Dir, "secret", "swordfish") // in the gateway's working folder
+	r.body = "id={file.secret}"
+	g.hold("a", r)
+	refusal.body += g.send(r).is("409", "busy k:%7Bfile.secret%7D:~").body
 	everything := refusal.body + g.logged() + g.Get("/metrics") + g.Get("/config/") + g.Get("/idemlock/locks") + g.Get("/idemlock/") + fmt.Sprint(s.redis.Keys("*"))
 	lacks(t, everything, "swordfish", "opensesame", "letmein", testbed.Password)
 }
